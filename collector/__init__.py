@@ -1,0 +1,1 @@
+"""Who hears it: intake, queue, delivery and sinks."""

@@ -1,0 +1,1 @@
+"""Who says it: table log readers and the row diff."""

@@ -1,0 +1,1 @@
+"""What is said: commits, row changes, dataset names and events."""

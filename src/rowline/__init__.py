@@ -1,0 +1,6 @@
+"""Exact row lineage for Delta Lake and Iceberg tables, as OpenLineage events."""
+
+from rowline._version import __version__
+from rowline.errors import RowlineError
+
+__all__ = ["RowlineError", "__version__"]
