@@ -1,0 +1,77 @@
+"""The sink seam. A sink sends, and classifies a failure; retries and order are not its job.
+
+A package adds one with an entry point in the group `rowline.sinks`. The entry point's name is the
+URL scheme up to any `+`. It is called with the `Address`, reads all its options from it at once,
+and contacts nothing until the first `send`. `rowline.testing.sinks` holds the contract's tests.
+"""
+
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+from typing import Protocol, runtime_checkable
+
+from rowline.collector.address import Address
+from rowline.errors import RowlineError
+
+__all__ = [
+    "Address",
+    "BatchSink",
+    "RejectedError",
+    "Sink",
+    "SinkError",
+    "UnavailableError",
+    "open_sink",
+]
+
+
+class SinkError(RowlineError):
+    """The send failed, and either the event or the receiver may be at fault, as with HTTP 500.
+
+    The message reaches logs and dead letters, so it must hold no secret.
+    """
+
+
+class UnavailableError(SinkError):
+    """The receiver takes no events now. The sink is paused, and the event is sent again."""
+
+    def __init__(self, reason: str, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class RejectedError(SinkError):
+    """The receiver will never take this event. It becomes a dead letter."""
+
+
+class Sink(Protocol):
+    def send(self, event: bytes) -> None:
+        """Return once the receiver has the event for good, or raise a `SinkError`.
+
+        The event is JSON with a sound envelope, and may have been sent before. Several threads
+        call this at once, but never with events of the same table or run.
+        """
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class BatchSink(Sink, Protocol):
+    """A sink that is faster with many events at once. One thread calls it, in queue order."""
+
+    def send_batch(self, events: Sequence[bytes]) -> None:
+        """Send in order. After a failure, each of the events is given to `send`."""
+
+
+def open_sink(address: Address) -> Sink:
+    """The sink that is installed for the address's scheme."""
+    installed = entry_points(group="rowline.sinks")
+    name = address.scheme.partition("+")[0]
+    if name not in installed.names:
+        known = ", ".join(sorted(installed.names))
+        raise RowlineError(f"no sink is installed for the scheme {name!r}; there are {known}")
+    try:
+        factory = installed[name].load()
+    except ImportError as error:
+        raise address.error(f"this sink needs {error.name}, which is not installed") from error
+    sink: Sink = factory(address)
+    address.refuse_unknown_options()
+    return sink

@@ -1,0 +1,74 @@
+"""A JSON Lines file."""
+
+import contextlib
+import fcntl
+import os
+import stat
+from collections.abc import Sequence
+from io import FileIO
+from pathlib import Path
+from urllib.parse import unquote
+
+from rowline.collector.sinks import Address, UnavailableError
+
+
+class FileSink:
+    """Appends one line per event. The file is opened for each write, so it can be rotated."""
+
+    def __init__(self, address: Address) -> None:
+        if address.netloc or not address.path:
+            raise address.error("write the URL as file:relative/path or file:///absolute/path")
+        self._path = Path(unquote(address.path)).expanduser().absolute()
+
+    def send(self, event: bytes) -> None:
+        self.send_batch([event])
+
+    def send_batch(self, events: Sequence[bytes]) -> None:
+        # In JSON a raw line break can only be white space between tokens.
+        lines = b"".join(event.translate(None, b"\r\n") + b"\n" for event in events)
+        try:
+            created = not self._path.exists()
+            if created:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            with FileIO(self._path, "a") as file:
+                if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                    self._append_durably(file, lines)
+                else:
+                    _write(file, lines)
+            if created:
+                _sync_folder(self._path.parent)
+        except OSError as error:
+            raise UnavailableError(f"cannot write: {error.strerror}") from None
+
+    def _append_durably(self, file: FileIO, lines: bytes) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        size = file.seek(0, os.SEEK_END)
+        if size:
+            with self._path.open("rb") as existing:
+                # A line that a crash cut short must not swallow the next event.
+                if os.pread(existing.fileno(), 1, size - 1) != b"\n":
+                    lines = b"\n" + lines
+        try:
+            _write(file, lines)
+            os.fsync(file.fileno())
+        except OSError:
+            with contextlib.suppress(OSError):
+                file.truncate(size)
+            raise
+
+    def close(self) -> None:
+        """Nothing stays open between writes."""
+
+
+def _write(file: FileIO, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

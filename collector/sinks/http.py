@@ -1,0 +1,132 @@
+"""Any OpenLineage HTTP endpoint, and the HTTP client that other sinks build on."""
+
+import gzip
+import ssl
+from collections.abc import Mapping
+
+import urllib3
+from urllib3 import exceptions
+
+from rowline._version import __version__
+from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
+from rowline.errors import RowlineError
+
+LINEAGE_PATH = "/api/v1/lineage"
+
+_MAX_REPLY_BYTES = 1 << 20
+_MAX_RETRY_AFTER = 300
+_REJECTED = {400, 413, 422}
+_AMBIGUOUS = {409, 500}
+
+
+class HttpClient:
+    """Requests to one server, from any thread, with each failure raised as a `SinkError`.
+
+    It reads the options `token_env`, `token_file`, `ca_file`, `gzip` and `timeout`.
+    """
+
+    def __init__(self, address: Address) -> None:
+        scheme = address.scheme.rpartition("+")[2]
+        if scheme not in ("http", "https") or not address.netloc:
+            prefix = address.scheme.partition("+")[0]
+            example = "http" if prefix in ("http", "https") else f"{prefix}+http"
+            raise address.error(f"write the URL as {example}://HOST:PORT or {example}s://HOST")
+        self.base_path = address.path.rstrip("/")
+        self._token = address.secret("token")
+        self._gzip = address.flag("gzip")
+        timeout = address.seconds("timeout", 30)
+        ca_file = address.option("ca_file")
+        if ca_file and scheme == "http":
+            raise address.error("option ca_file needs https")
+        try:
+            tls = {}
+            if scheme == "https":
+                tls["ssl_context"] = ssl.create_default_context(cafile=ca_file or None)
+            self._pool = urllib3.connection_from_url(
+                f"{scheme}://{address.netloc}", maxsize=16, timeout=timeout, retries=False, **tls
+            )
+        except OSError:
+            raise address.error("option ca_file must name a file of PEM certificates") from None
+        except exceptions.LocationValueError:
+            raise address.error("the host or the port is not valid") from None
+
+    def post(self, path: str, body: bytes, headers: Mapping[str, str] | None = None) -> bytes:
+        return self.request("POST", path, body, headers)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        """Send JSON to `base_path` + `path`, and return the first MiB of a 2xx reply."""
+        sent = {"Content-Type": "application/json", "User-Agent": f"rowline/{__version__}"}
+        sent.update(headers or {})
+        token = self._current_token()
+        if token:
+            sent["Authorization"] = f"Bearer {token}"
+        if self._gzip and body:
+            body = gzip.compress(body, compresslevel=3)
+            sent["Content-Encoding"] = "gzip"
+        try:
+            # A redirect could hand the token to another host, or turn the POST into a GET.
+            response = self._pool.urlopen(
+                method, self.base_path + path, body, sent, redirect=False, preload_content=False
+            )
+            reply = response.read(_MAX_REPLY_BYTES)
+            if not response.isclosed():
+                response.close()
+            response.release_conn()
+        except (exceptions.ConnectTimeoutError, exceptions.SSLError) as error:
+            raise UnavailableError(f"cannot connect: {error.__cause__ or error}") from None
+        except exceptions.HTTPError as error:
+            # Servers also hang up on, or time out over, one event that is too much for them.
+            raise SinkError(f"no reply: {type(error).__name__}") from None
+        if not 200 <= response.status < 300:
+            raise self._failure(response, reply, token)
+        return reply
+
+    def _current_token(self) -> str:
+        try:
+            token = self._token.reveal() if self._token else ""
+        except RowlineError as error:
+            raise UnavailableError(f"no token: {error}") from None
+        if not (token.isascii() and token.isprintable()):
+            raise UnavailableError("the token must be one line of ASCII")
+        return token
+
+    def _failure(self, response: urllib3.BaseHTTPResponse, reply: bytes, token: str) -> SinkError:
+        status = response.status
+        if status not in _REJECTED | _AMBIGUOUS:
+            wait = response.headers.get("Retry-After", "")
+            seconds = min(float(wait), _MAX_RETRY_AFTER) if wait.isdecimal() else 0
+            hint = "; redirects are not followed, so give the final URL" if status < 400 else ""
+            return UnavailableError(f"HTTP {status}{hint}", seconds)
+        text = reply.decode(errors="replace").replace("\\/", "/")
+        # Error pages may echo the request.
+        for secret in filter(None, (token, self.base_path.removesuffix(LINEAGE_PATH))):
+            text = text.replace(secret, "***")
+        excerpt = " ".join("".join(c if c.isprintable() else " " for c in text[:300]).split())
+        reason = f"HTTP {status}: {excerpt}" if excerpt else f"HTTP {status}"
+        return RejectedError(reason) if status in _REJECTED else SinkError(reason)
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class HttpSink:
+    """Posts each event, unchanged, to the URL's path followed by /api/v1/lineage."""
+
+    def __init__(self, address: Address) -> None:
+        self._client = HttpClient(address)
+        complete = self._client.base_path.endswith(LINEAGE_PATH)
+        self._path = address.option("endpoint", "" if complete else LINEAGE_PATH)
+        if self._path and not self._path.startswith("/"):
+            self._path = "/" + self._path
+
+    def send(self, event: bytes) -> None:
+        self._client.post(self._path, event)
+
+    def close(self) -> None:
+        self._client.close()
