@@ -1,0 +1,1 @@
+"""Marquez and DataHub: their stand-ins, and the tests of their sinks."""

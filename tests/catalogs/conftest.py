@@ -1,0 +1,3 @@
+from support.marquez import marquez
+
+__all__ = ["marquez"]
