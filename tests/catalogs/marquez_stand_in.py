@@ -55,10 +55,11 @@ class Dataset:
 class MarquezStandIn:
     def __init__(self):
         self.database_up = True
+        self.stale_connections = 0
         self.received = []
+        self.runs = {}
         self._namespaces = {"default"}
         self._datasets = {}
-        self._runs = {}
         self._written = {}
 
     def answer(self, method, target, headers, body):
@@ -75,14 +76,18 @@ class MarquezStandIn:
 
     def _take(self, body):
         try:
-            event = json.loads(body)
+            event = json.loads(body, parse_constant=_refuse_constant)
             kind = event.get("schemaURL", "").rpartition("/")[2]
             time = _time(event["eventTime"]) if event.get("eventTime") else None
+            has_job, has_run = kind != "DatasetEvent", kind not in ("DatasetEvent", "JobEvent")
+            missing = _missing(event, has_job, has_run)
         except (ValueError, AttributeError) as error:
             return 500, {"code": 400, "message": str(error)}
-        has_job, has_run = kind != "DatasetEvent", kind not in ("DatasetEvent", "JobEvent")
-        if errors := [f"{path} must not be null" for path in _missing(event, has_job, has_run)]:
-            return 422, {"errors": errors}
+        if missing:
+            return 422, {"errors": [f"{path} must not be null" for path in missing]}
+        if self.stale_connections:
+            self.stale_connections -= 1
+            raise _page(500)
         if not self.database_up or NUL_ESCAPE.search(body) or _unstorable(event, has_job, has_run):
             raise _page(500)
 
@@ -114,7 +119,7 @@ class MarquezStandIn:
             digest = hashlib.md5(event["run"]["runId"].encode()).digest()
             run_id = str(uuid.UUID(bytes=digest, version=3))
         blank = {"id": run_id, "state": "NEW", "startedAt": None, "endedAt": None, "facets": {}}
-        run = self._runs.setdefault(run_id, {**blank, "jobVersion": None})
+        run = self.runs.setdefault(run_id, {**blank, "jobVersion": None})
         run["facets"].update(_facets(event["run"]))
         if event_type := event.get("eventType"):
             run["state"] = FINAL_STATES.get(event_type, "RUNNING")
@@ -159,7 +164,7 @@ class MarquezStandIn:
                 if not all(map(NAMESPACE.fullmatch, self._namespaces)):
                     raise Answer(500, {"code": 500, "message": "There was an error."})
                 return {"namespaces": [{"name": name} for name in sorted(self._namespaces)]}
-            case ["jobs", "runs", run_id] if run_id in self._runs:
+            case ["jobs", "runs", run_id] if run_id in self.runs:
                 return self._run_shape(run_id)
             case ["namespaces", namespace, "datasets", name, *rest]:
                 dataset = self._datasets.get((namespace, name))
@@ -190,7 +195,7 @@ class MarquezStandIn:
             }
             for dataset, version in self._written.get(run_id, {}).values()
         ]
-        return {**self._runs[run_id], "outputDatasetVersions": outputs}
+        return {**self.runs[run_id], "outputDatasetVersions": outputs}
 
 
 def _dataset_shape(dataset, namespace, name):
@@ -257,6 +262,10 @@ def _facets(owner):
 
 def _listed(facets, facet, key):
     return facets.get(facet, {}).get(key) or []
+
+
+def _refuse_constant(word):
+    raise ValueError(f"Non-standard token {word}")
 
 
 def _time(text):

@@ -1,0 +1,103 @@
+"""Marquez, which answers 500 both when its database is down and for an event it cannot store."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks.http import LINEAGE_PATH, HttpClient
+
+_NAMESPACE = re.compile(r"[a-zA-Z0-9_.:;=/@+-]{1,1024}")
+_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
+_MAX_NAME = 255
+_UNPARSABLE = re.compile(r'HTTP 500: \{"code": ?400\b')
+
+
+class MarquezSink:
+    def __init__(self, address: Address) -> None:
+        self._client = HttpClient(address)
+
+    def send(self, event: bytes) -> None:
+        document = json.loads(event, parse_int=float)
+        _check_namespaces(document)
+        try:
+            self._client.post(LINEAGE_PATH, event)
+        except SinkError as failure:
+            if not str(failure).startswith("HTTP 500"):
+                raise
+            if _UNPARSABLE.match(str(failure)):
+                raise RejectedError(str(failure)) from None
+            if cause := next(_unstorable(event, document), None):
+                raise RejectedError(f"HTTP 500: Marquez cannot store {cause}") from None
+            self._check_database()
+            # Still not the event's fault for sure: after a restart of the database, each stale
+            # connection in Marquez's pool fails one request.
+            raise SinkError("HTTP 500: Marquez gives no reason; see its log") from None
+
+    def _check_database(self) -> None:
+        try:
+            self._client.request("GET", "/api/v1/tags?limit=1")
+        except SinkError as failure:
+            if str(failure).startswith("HTTP 500"):
+                raise UnavailableError("HTTP 500: Marquez cannot read its database") from None
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _check_namespaces(event: dict[str, Any]) -> None:
+    """Marquez stores a bad namespace before it checks it, and can then list none at all."""
+    namespaces = {}
+    for field, dataset in _datasets(event):
+        namespaces[field] = dataset["namespace"]
+        for index, link in enumerate(_items(dataset, "symlinks", "identifiers")):
+            namespaces[f"{field}.facets.symlinks.identifiers[{index}]"] = link.get("namespace")
+    if event.get("job"):
+        # In a job's namespace Marquez replaces bad characters itself, so only the length counts.
+        namespaces["job"] = "_" * len(event["job"]["namespace"])
+    for field, namespace in namespaces.items():
+        if isinstance(namespace, str) and not _NAMESPACE.fullmatch(namespace):
+            raise RejectedError(
+                f"not sent, as it would break Marquez's list of namespaces: {field}.namespace "
+                "must be 1 to 1024 ASCII letters, digits or _.:;=/@+-"
+            )
+
+
+def _unstorable(body: bytes, event: dict[str, Any]) -> Iterator[str]:
+    """The known reasons for a 500 that no retry mends."""
+    if _NUL.search(body):
+        yield "a NUL character"
+    if event.get("eventType") is None and (event.get("run") or {}).get("facets") is not None:
+        yield "run facets without an eventType"
+    datasets = [dataset for _, dataset in _datasets(event)]
+    for holder in (event.get("run"), event.get("job"), *datasets):
+        if any(len(key) > _MAX_NAME for key in _facets(holder)):
+            yield f"a facet name of more than {_MAX_NAME} characters"
+    for dataset in datasets:
+        columns = _items(dataset, "schema", "fields")
+        if any(len(str(column.get("name"))) > _MAX_NAME for column in columns):
+            yield f"a column name of more than {_MAX_NAME} characters"
+        for key, needed in (("symlinks", "identifiers"), ("dataSource", "name")):
+            facet = _facets(dataset).get(key)
+            if isinstance(facet, dict) and facet.get(needed) is None:
+                yield f"a {key} facet without {needed}"
+
+
+def _datasets(event: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    if not event.get("job"):
+        yield "dataset", event["dataset"]
+    for side in ("inputs", "outputs"):
+        for index, dataset in enumerate(event.get(side) or ()):
+            yield f"{side}[{index}]", dataset
+
+
+def _facets(holder: dict[str, Any] | None) -> dict[str, Any]:
+    facets = holder.get("facets") if holder else None
+    return facets if isinstance(facets, dict) else {}
+
+
+def _items(dataset: dict[str, Any], key: str, field: str) -> list[dict[str, Any]]:
+    facet = _facets(dataset).get(key)
+    items = facet.get(field) if isinstance(facet, dict) else None
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
