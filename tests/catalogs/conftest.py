@@ -1,3 +1,4 @@
+from support.datahub import acryl, datahub
 from support.marquez import marquez
 
-__all__ = ["marquez"]
+__all__ = ["acryl", "datahub", "marquez"]

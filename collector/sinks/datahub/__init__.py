@@ -1,0 +1,56 @@
+"""DataHub. Its OpenLineage endpoint drops custom facets, so row counts go as aspects too."""
+
+import json
+from urllib.parse import quote
+
+from rowline.collector.sinks import Address, RejectedError
+from rowline.collector.sinks.datahub import _aspects
+from rowline.collector.sinks.datahub._commit import Commit, read_commit
+from rowline.collector.sinks.datahub._urns import Urns
+from rowline.collector.sinks.http import LINEAGE_PATH, HttpClient
+
+__all__ = ["DataHubSink"]
+
+_RESTLI = {"X-RestLi-Protocol-Version": "2.0.0"}
+
+
+class DataHubSink:
+    def __init__(self, address: Address) -> None:
+        self._urns = Urns(address)
+        self._client = HttpClient(address)
+
+    def send(self, event: bytes) -> None:
+        # The counts and the event are each of use alone, so a refusal of one spares the other.
+        refusal = None
+        try:
+            if commit := read_commit(event):
+                self._send_counts(commit)
+        except RejectedError as error:
+            refusal = error
+        self._client.post(f"/openapi/openlineage{LINEAGE_PATH}", event)
+        if refusal:
+            raise RejectedError(f"DataHub has the event but not its row counts: {refusal}")
+
+    def _send_counts(self, commit: Commit) -> None:
+        urn = self._urns.of(commit)
+        self._propose(_aspects.operation(urn, commit))
+        if not _aspects.shows_later_commit(self._properties(urn), commit):
+            self._propose(_aspects.properties_patch(urn, commit))
+
+    def _propose(self, proposal: dict[str, object]) -> None:
+        # Synchronous, so that a refusal comes back and the next commit reads what this one wrote.
+        body = json.dumps({"proposal": proposal, "async": "false"}).encode()
+        self._client.post("/aspects?action=ingestProposal", body, _RESTLI)
+
+    def _properties(self, urn: str) -> dict[str, str]:
+        path = f"/entitiesV2/{quote(urn, safe='')}?aspects=List(datasetProperties)"
+        reply = self._client.request("GET", path, headers=_RESTLI)
+        try:
+            aspect = json.loads(reply)["aspects"]["datasetProperties"]
+            return dict(aspect["value"]["customProperties"])
+        except (KeyError, ValueError):
+            # A new dataset, or a reply so long that the client cut it short.
+            return {}
+
+    def close(self) -> None:
+        self._client.close()
