@@ -1,1 +1,126 @@
-"""The functions behind the commands."""
+"""The functions behind the commands. Their arguments are named as the commands' options are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+if TYPE_CHECKING:
+    from openlineage.client.event_v2 import DatasetEvent, JobEvent, RunEvent
+
+    from rowline.emitters.table import Table
+    from rowline.facets.commit import Commit
+
+Location = str | os.PathLike[str]
+Point = int | str | date | None
+
+
+class Selection(TypedDict, total=False):
+    from_: Point
+    to: Point
+    key: str | Sequence[str]
+    branch: str | None
+    allow_root: Location | Sequence[Location]
+
+
+class EventOptions(Selection, total=False):
+    alias: str | Sequence[str]
+    namespace: str
+    evidence: Location | None
+
+
+def log(table: Location, **options: Unpack[Selection]) -> Iterator[Commit]:
+    """The table's commits, oldest first, each with what it did to the rows.
+
+    `from_` and `to` are inclusive, and take a version or a time. `key` names the columns that
+    identify a row where the table has no row ids.
+    """
+    from rowline.emitters.span import Span, parse_bound
+
+    check_options(options, Selection)
+    span = Span(
+        parse_bound(options.get("from_"), end=False),
+        parse_bound(options.get("to"), end=True),
+        options.get("branch"),
+    )
+    return open_table(table, options.get("allow_root", ())).commits(span, many(options.get("key")))
+
+
+def events(table: Location, **options: Unpack[EventOptions]) -> Iterator[RunEvent]:
+    """A START and a COMPLETE for each of the table's commits, as openlineage-python objects."""
+    from rowline.facets.classes import run_event
+
+    return map(run_event, _plain_events(table, options))
+
+
+def emit(table: Location, sink: str | Sequence[str], **options: Unpack[EventOptions]) -> int:
+    """Send the table's events to one sink URL or several, and return how many there were."""
+    return send(encoded_events(table, options), sink)
+
+
+def send(
+    events: Location | Iterable[RunEvent | JobEvent | DatasetEvent | dict[str, Any] | bytes],
+    sink: str | Sequence[str],
+) -> int:
+    """Send events, or a file of them, to one sink URL or several, and return how many."""
+    from rowline.collector.event_files import read_events
+    from rowline.collector.send import send as send_encoded
+
+    if isinstance(events, str | os.PathLike):
+        return send_encoded(read_events([os.fspath(events)]), many(sink))
+    return send_encoded(map(_encode, events), many(sink))
+
+
+def _encode(event: Any) -> bytes:
+    import msgspec
+
+    if not isinstance(event, bytes | dict):
+        from openlineage.client.serde import Serde
+
+        event = Serde.to_dict(event)
+    return event if isinstance(event, bytes) else msgspec.json.encode(event)
+
+
+def encoded_events(table: Location, options: EventOptions) -> Iterator[bytes]:
+    return map(_encode, _plain_events(table, options))
+
+
+def _plain_events(table: Location, options: EventOptions) -> Iterator[dict[str, Any]]:
+    from rowline.emitters.evidence import EvidenceFolder
+    from rowline.emitters.storage import typed_location
+    from rowline.facets.events import DEFAULT_NAMESPACE, run_events
+    from rowline.facets.names import parse_alias
+
+    check_options(options, EventOptions)
+    aliases = [parse_alias(text) for text in many(options.get("alias"))]
+    namespace = options.get("namespace") or DEFAULT_NAMESPACE
+    folder = options.get("evidence")
+    save = EvidenceFolder(typed_location(folder)).save_row_ids if folder else None
+    selection: Any = {name: v for name, v in options.items() if name in Selection.__annotations__}
+    return (
+        event
+        for commit in log(table, **selection)
+        for event in run_events(commit, namespace=namespace, aliases=aliases, save=save)
+    )
+
+
+def open_table(table: Location, allow_root: Location | Sequence[Location]) -> Table:
+    from rowline.emitters.storage import typed_location
+    from rowline.emitters.table import Table
+
+    roots = [typed_location(root) for root in many(allow_root)]
+    return Table(typed_location(table), allow_roots=roots)
+
+
+def check_options(options: Iterable[str], known: type) -> None:
+    if unknown := sorted(set(options) - set(known.__annotations__)):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+
+
+def many(value: Location | Sequence[Location] | None) -> list[str]:
+    """Wherever an option can be repeated, one value will do as well as a list."""
+    if isinstance(value, str | os.PathLike):
+        return [os.fspath(value)]
+    return [os.fspath(each) for each in value or ()]

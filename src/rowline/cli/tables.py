@@ -1,7 +1,84 @@
 """The commands that read tables."""
 
+from typing import Annotated
+
 import typer
+
+from rowline import _api
+from rowline.cli import options
+from rowline.cli.demo import demo
 
 
 def register(app: typer.Typer) -> None:
-    """Add this module's commands."""
+    for command in (demo, log, emit):
+        app.command()(command)
+
+
+def log(
+    table: options.Table,
+    from_: options.From = None,
+    to: options.To = None,
+    key: options.Key = None,
+    branch: options.Branch = None,
+    allow_root: options.AllowRoot = None,
+    format: options.OutputFormat = options.Format.table,
+) -> None:
+    """Show what each commit did to which rows.
+
+    Example: rowline log s3://lake/orders --from 2026-03-01
+    """
+    import msgspec
+    from rich.console import Console
+
+    from rowline.cli.history import show_history
+    from rowline.facets.events import commit_record
+
+    commits = _api.log(
+        table, from_=from_, to=to, key=key or (), branch=branch, allow_root=allow_root or ()
+    )
+    records = map(commit_record, commits)
+    if format == "jsonl":
+        options.write_lines(map(msgspec.json.encode, records))
+    elif not show_history(Console(soft_wrap=True), records):
+        typer.echo("No commits" + (" in that range." if from_ or to else " yet."), err=True)
+
+
+def emit(
+    table: options.Table,
+    from_: options.From = None,
+    to: options.To = None,
+    key: options.Key = None,
+    branch: options.Branch = None,
+    allow_root: options.AllowRoot = None,
+    sink: Annotated[
+        list[str] | None,
+        typer.Option("--sink", metavar="URL", help="Where to send them, instead of stdout."),
+    ] = None,
+    alias: Annotated[
+        list[str] | None,
+        typer.Option("--alias", metavar="NAMESPACE#NAME", help="Another name of the table."),
+    ] = None,
+    namespace: options.Namespace = "rowline",
+    evidence: options.Evidence = None,
+) -> None:
+    """Turn a table's commits into OpenLineage events.
+
+    Example: rowline emit ./lake/orders --sink marquez+http://localhost:5000
+    """
+    events = _api.encoded_events(
+        table,
+        _api.EventOptions(
+            from_=from_,
+            to=to,
+            key=key or (),
+            branch=branch,
+            allow_root=allow_root or (),
+            alias=alias or (),
+            namespace=namespace,
+            evidence=evidence,
+        ),
+    )
+    if sink:
+        typer.echo(f"Sent {_api.send(events, sink):,} events.", err=True)
+    else:
+        options.write_lines(events)

@@ -1,0 +1,99 @@
+"""What an emitter tells the row diff about a commit: which files differ, and how to read them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pyroaring import BitMap64
+
+from rowline.facets.commit import FileCounts, RowChanges
+from rowline.facets.schema import Field
+
+
+class Column(Field, frozen=True, kw_only=True):
+    """A field, with what it takes to find it in a data file and to read it."""
+
+    value_type: str  # in Iceberg's words, whatever the format
+    stored_id: int | None = None  # used where the file has field ids
+    stored_names: tuple[str, ...] = ()  # used otherwise
+    default: Any = None  # for files written before the column was added
+    fields: "tuple[Column, ...]" = ()
+
+
+class LineageColumns(NamedTuple):
+    """Where a file stores the ids and versions of rows that it did not bring into the table."""
+
+    row_id: Column
+    row_version: Column
+
+
+@dataclass(frozen=True, slots=True)
+class DataFile:
+    """A data file as one version of the table sees it."""
+
+    location: str
+    file_format: str = "parquet"
+    record_count: int | None = None  # deleted rows included
+    size: int | None = None
+    first_row_id: int | None = None
+    row_version: int | None = None
+    fresh: bool = False  # known to store no ids or versions, so it need not be opened
+    deleted: Callable[[], BitMap64] | None = None  # the positions of its deleted rows
+    deleted_count: int | None = None  # their number, where the log states it
+    partition: Mapping[int | str, Any] = field(default_factory=dict)  # by stored id or name
+
+
+class FileChange(NamedTuple):
+    """One file before and after a commit; None where it is not in the table."""
+
+    before: DataFile | None
+    after: DataFile | None
+
+
+class Layout(NamedTuple):
+    """How to read the files of one version of the table."""
+
+    columns: tuple[Column, ...] | None = None
+    lineage: LineageColumns | None = None  # None unless row ids are stable at this version
+
+
+class Totals(NamedTuple):
+    """Live rows that left their file, and that arrived in one. None is unknown."""
+
+    left: int | None
+    arrived: int | None
+    net: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    files: Sequence[FileChange] = ()
+    before: Layout = field(default_factory=Layout)
+    after: Layout = field(default_factory=Layout)
+    row_version: int | None = None
+    # The writer declares that it only moved rows between files.
+    rearranges: bool = False
+    # Why rows that got new ids may be copies; None where a new id means a new row.
+    ids_in_doubt: str | None = None
+    # The table's own key, as paths of names from a top-level column down.
+    identifier: Sequence[tuple[str, ...]] = ()
+    # Why `files` may not be what really changed. Only `testimony` counts then.
+    doubt: str | None = None
+    # What the writer left on record, best first. The diff checks each against the totals.
+    testimony: Sequence[Callable[[Totals], RowChanges | None]] = ()
+
+    def file_counts(self) -> FileCounts:
+        added = [after.size for before, after in self.files if after and not before]
+        removed = [before.size for before, after in self.files if before and not after]
+        return FileCounts(
+            added=len(added),
+            removed=len(removed),
+            added_bytes=total(added),
+            removed_bytes=total(removed),
+        )
+
+
+def total(counts: Sequence[int | None]) -> int | None:
+    """A sum that is unknown if any of its terms is."""
+    known = [count for count in counts if count is not None]
+    return sum(known) if len(known) == len(counts) else None

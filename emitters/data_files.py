@@ -1,0 +1,109 @@
+"""Batches of stored columns from Parquet, ORC and Avro files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any, Protocol
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyroaring import BitMap64
+
+from rowline.emitters.change import DataFile
+from rowline.emitters.errors import Unknowable, damaged, decoding
+from rowline.emitters.storage import Storage
+
+# Each batch comes with the position of its first row in the file.
+Batches = Iterator[tuple[int, pa.RecordBatch]]
+
+
+class Reader(Protocol):
+    schema: pa.Schema
+    record_count: int | None
+
+    def batches(self, names: Sequence[str], wanted: BitMap64 | None) -> Batches:
+        """May skip the batches that hold no wanted position."""
+
+
+@contextmanager
+def open_data_file(storage: Storage, file: DataFile) -> Iterator[Reader]:
+    with storage.open(file.location) as source:
+        with decoding("data file", file.location):
+            reader = _reader(file.file_format, source)
+        stored, logged = reader.record_count, file.record_count
+        if stored is not None and logged is not None and stored != logged:
+            cause = f"it holds {stored} rows, and the log says {logged}"
+            raise damaged("data file", file.location, cause)
+        yield reader
+
+
+def record_count(storage: Storage, file: DataFile) -> int:
+    with open_data_file(storage, file) as reader:
+        if reader.record_count is None:
+            raise Unknowable("the log does not say how many rows a file holds")
+        return reader.record_count
+
+
+def _reader(file_format: str, source: IO[bytes]) -> Reader:
+    if file_format == "parquet":
+        return _Parquet(source)
+    if file_format == "orc":
+        return _Orc(source)
+    if file_format == "avro":
+        from rowline.emitters.avro import AvroReader
+
+        return AvroReader(source)
+    raise Unknowable(f"rowline cannot read {file_format} data files")
+
+
+class _Parquet:
+    def __init__(self, source: IO[bytes]) -> None:
+        self._file = pq.ParquetFile(
+            source,
+            # Nanoseconds overflow outside the years 1677 to 2262.
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
+            # Without a buffer, a whole column chunk is held at once.
+            buffer_size=1 << 20,
+            pre_buffer=False,
+        )
+        self.schema = self._file.schema_arrow
+        self.record_count: int | None = self._file.metadata.num_rows
+
+    def batches(self, names: Sequence[str], wanted: BitMap64 | None) -> Batches:
+        end = 0
+        for group in range(self._file.num_row_groups):
+            metadata = self._file.metadata.row_group(group)
+            start, end = end, end + metadata.num_rows
+            if wanted is not None and not wanted.range_cardinality(start, end):
+                continue
+            size = _batch_rows(metadata, names)
+            for batch in self._file.iter_batches(size, [group], list(names), use_threads=False):
+                yield start, batch
+                start += batch.num_rows
+            if start != end:
+                raise ValueError("a row group is not as long as the footer says")
+
+
+def _batch_rows(group: Any, names: Sequence[str]) -> int:
+    """As many rows as make about 16 MB."""
+    chunks = (group.column(place) for place in range(group.num_columns))
+    prefixes = tuple(names)
+    stored = sum(c.total_uncompressed_size for c in chunks if c.path_in_schema.startswith(prefixes))
+    row_bytes = max(stored // max(group.num_rows, 1), 16 * len(names), 1)
+    return int(min(max((16 << 20) // row_bytes, 64), 1 << 19))
+
+
+class _Orc:
+    def __init__(self, source: IO[bytes]) -> None:
+        from pyarrow.orc import ORCFile
+
+        self._file = ORCFile(source)
+        self.schema = self._file.schema
+        self.record_count: int | None = self._file.nrows
+
+    def batches(self, names: Sequence[str], wanted: BitMap64 | None) -> Batches:
+        start = 0
+        for stripe in range(self._file.nstripes):
+            batch = self._file.read_stripe(stripe, list(names))
+            yield start, batch
+            start += batch.num_rows

@@ -1,0 +1,135 @@
+"""One Delta commit, put into the row diff's terms."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from rowline.emitters.change import Change, DataFile, FileChange, Totals
+from rowline.emitters.delta.actions import Actions, FileAction
+from rowline.emitters.delta.commit_info import CommitInfo
+from rowline.emitters.delta.deletion_vector import read_vector
+from rowline.emitters.delta.snapshot import Definition, Pair, resolve
+from rowline.emitters.errors import decoding
+from rowline.emitters.storage import Storage
+from rowline.facets.commit import Kind, Lifecycle, RowChanges
+
+UNPROMISED = "the writer did not promise to keep row ids, and none carried over"
+
+_CHANGES_ROWS = ("WRITE", "MERGE", "UPDATE", "DELETE", "TRUNCATE", "STREAMING UPDATE", "COPY INTO")
+
+
+def describe(
+    storage: Storage,
+    root: str,
+    version: int,
+    actions: Actions,
+    touched: Mapping[str, Pair],
+    definitions: tuple[Definition, Definition],
+    doubt: str | None,
+) -> Change:
+    info = CommitInfo(actions)
+    # A file can store ids only if it took them over from another file. That needs a remove in
+    # the commit that wrote it, and a file that comes back keeps that commit's version.
+    appends = all(before is None for before, _ in touched.values())
+
+    def data_file(location: str, action: FileAction | None, fresh: bool) -> DataFile | None:
+        if action is None:
+            return None
+        vector = action.deletion_vector
+        return DataFile(
+            location,
+            record_count=action.num_records,
+            size=action.size,
+            first_row_id=action.base_row_id,
+            row_version=action.default_row_commit_version,
+            fresh=fresh and action.default_row_commit_version == version,
+            deleted=partial(read_vector, storage, root, vector, location) if vector else None,
+            deleted_count=vector.cardinality if vector else None,
+            partition={
+                name: text or None for name, text in (action.partition_values or {}).items()
+            },
+        )
+
+    witnesses: list[Callable[[Totals], RowChanges | None]] = [info.testimony]
+    if actions.change_files:
+        witnesses.insert(0, partial(_change_feed, storage, root, actions.change_files))
+    return Change(
+        files=[
+            FileChange(data_file(location, before, False), data_file(location, after, appends))
+            for location, (before, after) in touched.items()
+        ],
+        before=definitions[0].layout,
+        after=definitions[1].layout,
+        row_version=version,
+        rearranges=_rearranges(actions),
+        ids_in_doubt=None if _new_ids_mean_new_rows(info, version, touched) else UNPROMISED,
+        doubt=doubt,
+        testimony=witnesses,
+    )
+
+
+def _rearranges(actions: Actions) -> bool:
+    files = (*actions.adds, *actions.removes)
+    return bool(files) and all(file.data_change is False for file in files)
+
+
+def _new_ids_mean_new_rows(info: CommitInfo, version: int, touched: Mapping[str, Pair]) -> bool:
+    if info.promises_row_ids():
+        return True
+    if info.overwrites():
+        # Spark keeps the ids of the rows that a replaceWhere copies, though it does not say so.
+        spark = (info.writer().engine or "").startswith(("Apache-Spark", "Databricks"))
+        return spark or not info.overwrites_by_condition()
+    # A restore writes nothing: it brings back old files, with the ids that they had.
+    return all(
+        after.default_row_commit_version != version for _, after in touched.values() if after
+    )
+
+
+def _change_feed(
+    storage: Storage, root: str, files: Sequence[FileAction], totals: Totals
+) -> RowChanges | None:
+    from rowline.emitters.data_files import open_data_file
+
+    counts: Counter[str] = Counter()
+    for action in files:
+        file = DataFile(resolve(root, action.path))
+        with open_data_file(storage, file) as reader, decoding("change file", file.location):
+            for _, batch in reader.batches(["_change_type"], None):
+                for each in batch.column("_change_type").value_counts().to_pylist():
+                    counts[each["values"]] += each["counts"]
+    if counts["update_preimage"] != counts["update_postimage"]:
+        return None
+    inserted, updated = counts["insert"], counts["update_postimage"]
+    return RowChanges(
+        basis="change-feed",
+        inserted=inserted,
+        updated=updated,
+        deleted=counts["delete"],
+        copied=None if totals.arrived is None else totals.arrived - inserted - updated,
+    )
+
+
+def kind(info: CommitInfo, actions: Actions, touched: Mapping[str, Pair]) -> Kind:
+    if info.verb == "RESTORE":
+        return "rollback"
+    renumbers = (
+        before and after and (before.base_row_id is None) != (after.base_row_id is None)
+        for before, after in touched.values()
+    )
+    if "BACKFILL" in info.verb or (_rearranges(actions) and all(renumbers)):
+        return "backfill"
+    if _rearranges(actions) or info.verb.startswith(("VACUUM", "OPTIMIZE", "REORG")):
+        return "maintenance"
+    if touched or (info.verb in _CHANGES_ROWS and not (actions.metadata or actions.protocol)):
+        return "data"
+    return "metadata"
+
+
+def lifecycle(info: CommitInfo, version: int, emptied: bool) -> Lifecycle | None:
+    """`emptied` says that no file of the version before is left."""
+    if version == 0:
+        return "CREATE"
+    if info.verb == "TRUNCATE":
+        return "TRUNCATE"
+    return "OVERWRITE" if info.overwrites() and emptied else None

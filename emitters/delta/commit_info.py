@@ -1,0 +1,120 @@
+"""What a Delta writer says about its own commit. All of it is optional and free-form."""
+
+import json
+import re
+from typing import Any
+
+from rowline.emitters.change import Totals
+from rowline.emitters.delta.actions import Actions
+from rowline.facets.commit import RowChanges, Stamp, Writer
+
+_LAST_MILLISECOND = 253402300799999  # of the year 9999
+
+
+class CommitInfo:
+    def __init__(self, actions: Actions) -> None:
+        self._info = info = actions.commit_info
+        self._app_id = actions.app_id
+        self._parameters = _mapping(info.get("operationParameters"))
+        self.operation = _text(info.get("operation"))
+        self.verb = (self.operation or "").upper()
+
+    def timestamp(self) -> int | None:
+        times = (_number(self._info.get(name)) for name in ("inCommitTimestamp", "timestamp"))
+        return next((t for t in times if t is not None and 0 <= t <= _LAST_MILLISECOND), None)
+
+    def writer(self) -> Writer:
+        info = self._info
+        job = _mapping(info.get("job"))
+        return Writer(
+            engine=_text(info.get("engineInfo") or info.get("clientVersion")),
+            user=_text(info.get("userName") or info.get("userId")),
+            application=_text(self._app_id),
+            query=_text(self._parameters.get("queryId")),
+            job=_text(job.get("jobId")),
+            job_name=_text(job.get("jobName")),
+            job_run=_text(job.get("jobRunId") or job.get("runId")),
+            notebook=_text(_mapping(info.get("notebook")).get("notebookId")),
+            cluster=_text(info.get("clusterId")),
+            stamp=Stamp.read(info) or Stamp.read(_mapping(info.get("userMetadata"))),
+        )
+
+    def source_version(self) -> str | None:
+        name = {"RESTORE": "version", "CLONE": "sourceVersion"}.get(self.verb)
+        version = _number(self._parameters.get(name)) if name else None
+        return None if version is None else str(version)
+
+    def promises_row_ids(self) -> bool:
+        preserved = _mapping(self._info.get("tags")).get("delta.rowTracking.preserved")
+        return str(preserved).lower() == "true"
+
+    def overwrites(self) -> bool:
+        mode = self._parameters.get("mode") or self._parameters.get("outputMode")
+        return (
+            str(mode).lower() in ("overwrite", "complete")
+            or "REPLACE TABLE" in self.verb
+            or self.verb == "CLONE"
+        )
+
+    def overwrites_by_condition(self) -> bool:
+        """Such an overwrite may copy the rows that share a file with the ones it replaces."""
+        names = ("predicate", "replaceWhere", "replaceOnCond", "replaceUsingCols")
+        conditions = (self._parameters.get(name) for name in names)
+        return self.overwrites() and any(each not in (None, "", "[]", []) for each in conditions)
+
+    def metric(self, *names: str) -> int | None:
+        """Spark writes numDeletedRows, and delta-rs num_deleted_rows."""
+        metrics = _mapping(self._info.get("operationMetrics"))
+        spellings = (s for n in names for s in (n, re.sub("([A-Z])", r"_\1", n).lower()))
+        return next((_number(metrics[s]) for s in spellings if s in metrics), None)
+
+    def testimony(self, totals: Totals) -> RowChanges | None:
+        copied = self.metric("numCopiedRows", "numTargetRowsCopied")
+        deleted = self.metric("numDeletedRows", "numTargetRowsDeleted")
+        updated = self.metric("numUpdatedRows", "numTargetRowsUpdated")
+        written = self.metric("numOutputRows", "numAddedRows")
+        counts: tuple[int | None, int | None, int | None]
+        if self.verb == "MERGE":
+            counts = (self.metric("numTargetRowsInserted"), updated, deleted)
+        elif self.verb == "UPDATE" and updated is not None:
+            counts = (0, updated, 0)
+        elif self.verb == "DELETE" and deleted is not None:
+            counts = (0, 0, deleted)
+        elif self.overwrites_by_condition():
+            # Its count of written rows includes copies, even ones that a vector made needless.
+            if deleted is None or totals.net is None:
+                return None
+            counts = (deleted + totals.net, 0, deleted)
+            copied = None if totals.left is None else totals.left - deleted
+        elif self.overwrites():
+            inserted = written if totals.arrived is None else totals.arrived
+            counts, copied = (inserted, 0, totals.left), 0
+        elif totals.left == 0 and written is not None:
+            # Nothing was removed, so every row written is new.
+            inserted = written if totals.arrived is None else totals.arrived
+            counts, copied = (inserted, 0, 0), 0
+        else:
+            return None
+        if counts[0] is None and counts[2] is None:
+            return None
+        return RowChanges(
+            basis="writer", inserted=counts[0], updated=counts[1], deleted=counts[2], copied=copied
+        )
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    """An object, or one written as JSON text."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: Any) -> str | None:
+    return str(value)[:1000] or None if isinstance(value, str | int) else None
+
+
+def _number(value: Any) -> int | None:
+    return int(value) if re.fullmatch(r"-?[0-9]{1,19}", str(value)) else None

@@ -1,0 +1,225 @@
+"""A walk through a Delta table's commits."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+
+from rowline.emitters.change import Change
+from rowline.emitters.delta import change as changes
+from rowline.emitters.delta.actions import Actions, parse_actions
+from rowline.emitters.delta.checkpoint import read_checkpoint
+from rowline.emitters.delta.commit_info import CommitInfo
+from rowline.emitters.delta.listing import Listing, commit_name
+from rowline.emitters.delta.snapshot import Definition, Snapshot
+from rowline.emitters.emitter import Entry
+from rowline.emitters.errors import Unknowable
+from rowline.emitters.span import Span, select
+from rowline.emitters.storage import Storage
+from rowline.errors import RowlineError
+from rowline.facets.commit import Commit, from_millis
+from rowline.facets.schema import Schema, schema_changes
+
+STATE_GONE = "the log no longer tells the table's state before this commit"
+REMOVES_UNKNOWN_FILE = "the commit removes a file that the log does not show in the table"
+CHECKSUM_DIFFERS = "the log disagrees with its version checksum, so it is incomplete or edited"
+
+
+class _Checksum(msgspec.Struct, rename="camel"):
+    num_files: int
+
+
+class DeltaLog:
+    def __init__(self, storage: Storage, root: str, listing: Listing) -> None:
+        self.storage, self.root, self.listing = storage, root, listing
+        self._log = f"{root}/_delta_log"
+
+    def schema(self) -> Schema | None:
+        return self.definition(self.listing.latest).layout.columns
+
+    def entries(self, span: Span) -> Iterator[Entry]:
+        if span.branch:
+            raise RowlineError("a Delta table has no branches; leave out --branch")
+        versions = select(span, self.listing.latest + 1, self._version, self._times)
+        if versions:
+            yield from self._walk(self.snapshot(versions.start - 1), versions[-1])
+
+    def _walk(self, snapshot: Snapshot, last: int) -> Iterator[Entry]:
+        present = sorted(self.listing.commits)
+        while (version := snapshot.version + 1) <= last:
+            if version in self.listing.commits:
+                yield self._entry(snapshot, version)
+                if snapshot.files is None and version in self.listing.checkpoints:
+                    snapshot = self.snapshot(version)
+            else:
+                place = bisect_left(present, version)
+                resumes = present[place] if place < len(present) else None
+                end = last if resumes is None else min(last, resumes - 1)
+                snapshot = self.snapshot(end)
+                yield self._gap(version, snapshot, resumes)
+
+    def _version(self, text: str) -> int:
+        if not (text.isdecimal() and int(text) <= self.listing.latest):
+            raise RowlineError(f"there is no version {text}; the latest is {self.listing.latest}")
+        return int(text)
+
+    def _times(self) -> list[tuple[int, datetime]]:
+        times = [(v, self._time(v, self.actions(v))) for v in sorted(self.listing.commits)]
+        # Cleaned history has no times, so a span that starts before the oldest commit takes it in.
+        if times and times[0][0] > 0:
+            times.insert(0, (0, times[0][1] - datetime.resolution))
+        return times
+
+    def _time(self, version: int, actions: Actions) -> datetime:
+        millis = CommitInfo(actions).timestamp()
+        if millis is None:
+            millis = self.storage.modified(f"{self._log}/{commit_name(version)}")
+        return from_millis(millis)
+
+    def actions(self, version: int) -> Actions:
+        return self._read(commit_name(version))
+
+    def _read(self, name: str) -> Actions:
+        location = f"{self._log}/{name}"
+        return parse_actions(self.storage.read(location), location)
+
+    def snapshot(self, version: int) -> Snapshot:
+        route = self.listing.route(version)
+        if route is None:
+            return Snapshot(version, self._inferred_definition(version), None)
+        base, names = route
+        snapshot = Snapshot(version, Definition(), {})
+        if base >= 0:
+            checkpoint = read_checkpoint(self.storage, self._log, self.listing.checkpoints[base])
+            snapshot.apply(self.root, checkpoint)
+        for name in names:
+            snapshot.apply(self.root, self._read(name))
+        if not self._matches_checksum(snapshot):
+            snapshot.files = None
+        return snapshot
+
+    def definition(self, version: int) -> Definition:
+        """The metadata and protocol at a version, without its list of files."""
+        route = self.listing.route(version)
+        if route is None:
+            return self._inferred_definition(version)
+        base, names = route
+        definition = Definition()
+        if base >= 0:
+            parts = self.listing.checkpoints[base]
+            definition = definition.after(
+                read_checkpoint(self.storage, self._log, parts, files=False)
+            )
+        for name in names:
+            definition = definition.after(self._read(name))
+        return definition
+
+    def _inferred_definition(self, version: int) -> Definition:
+        """What the surviving commits on either side of a version prove about it."""
+        metadata = protocol = None
+        later = min((each for each in self.listing.checkpoints if each > version), default=None)
+        if later is not None and all(
+            v in self.listing.commits for v in range(version + 1, later + 1)
+        ):
+            known = self.definition(later)
+            metadata, protocol = known.metadata, known.protocol
+            for actions in map(self.actions, range(version + 1, later + 1)):
+                metadata = None if actions.metadata else metadata
+                protocol = None if actions.protocol else protocol
+        while version in self.listing.commits and not (metadata and protocol):
+            earlier = Definition().after(self.actions(version))
+            metadata, protocol = metadata or earlier.metadata, protocol or earlier.protocol
+            version -= 1
+        return Definition(metadata, protocol)
+
+    def _matches_checksum(self, snapshot: Snapshot) -> bool:
+        """The only way to notice a log file that was cut off at the end of a line."""
+        if snapshot.files is None or snapshot.version not in self.listing.checksums:
+            return True
+        try:
+            data = self.storage.read(f"{self._log}/{snapshot.version:020}.crc")
+            return msgspec.json.decode(data, type=_Checksum).num_files == len(snapshot.files)
+        except (Unknowable, msgspec.DecodeError):
+            # The checksum is optional, and is written after the commit.
+            return True
+
+    def _table_id(self, definition: Definition, version: int) -> str | None:
+        if definition.metadata is None:
+            later = [each for each in self.listing.checkpoints if each >= version]
+            definition = self.definition(
+                min(later, default=max(self.listing.checkpoints, default=0))
+            )
+        return definition.metadata.id if definition.metadata else None
+
+    def _entry(self, snapshot: Snapshot, version: int) -> Entry:
+        """Moves `snapshot` on to the version."""
+        actions = self.actions(version)
+        info = CommitInfo(actions)
+        before, files_before = snapshot.definition, len(snapshot.files or ())
+        doubt = STATE_GONE if snapshot.files is None else None
+        touched, consistent = snapshot.apply(self.root, actions)
+        snapshot.version = version
+        after = snapshot.definition
+        if not doubt and not (after.metadata and after.protocol):
+            raise RowlineError(
+                f"version {version} has no metaData or no protocol, so the log is cut short or "
+                "damaged; restore it from a copy"
+            )
+        removed = sum(new is None for _, new in touched.values())
+        change = changes.describe(
+            self.storage,
+            self.root,
+            version,
+            actions,
+            touched,
+            (before, after),
+            doubt or (None if consistent else REMOVES_UNKNOWN_FILE),
+        )
+        files = change.file_counts()
+        if not self._matches_checksum(snapshot):
+            snapshot.files, change = None, Change(doubt=CHECKSUM_DIFFERS)
+        commit = Commit(
+            format="delta",
+            location=self.root,
+            table_id=self._table_id(after, version),
+            version=str(version),
+            table_version=str(version),
+            parent_version=str(version - 1) if version else None,
+            source_version=info.source_version(),
+            committed_at=self._time(version, actions),
+            operation=info.operation,
+            kind=changes.kind(info, actions, touched),
+            schema=after.layout.columns,
+            schema_changes=schema_changes(before.layout.columns, after.layout.columns),
+            row_tracking=after.row_tracking,
+            writer=info.writer(),
+            files=None if change.doubt == CHECKSUM_DIFFERS else files,
+            file_format="parquet",
+            lifecycle=changes.lifecycle(info, version, not doubt and removed == files_before),
+        )
+        return Entry(commit, change)
+
+    def _gap(self, first: int, snapshot: Snapshot, resumes: int | None) -> Entry:
+        last, definition = snapshot.version, snapshot.definition
+        if resumes is None:
+            name = self.listing.checkpoints[self.listing.latest][0]
+            time = from_millis(self.storage.modified(f"{self._log}/{name}"))
+        else:
+            time = self._time(resumes, self.actions(resumes))
+        commit = Commit(
+            format="delta",
+            location=self.root,
+            table_id=self._table_id(definition, last),
+            version=f"{last}+gap.{first}",
+            table_version=str(last),
+            parent_version=str(first - 1) if first else None,
+            committed_at=time,
+            operation=None,
+            kind="gap",
+            schema=definition.layout.columns,
+            row_tracking=definition.row_tracking,
+            file_format="parquet",
+        )
+        versions = f"version {first} is" if first == last else f"versions {first} to {last} are"
+        return Entry(commit, Change(doubt=f"{versions} no longer in the log"))

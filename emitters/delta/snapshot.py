@@ -1,0 +1,142 @@
+"""The state of a Delta table at one version."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote
+
+from rowline.emitters.change import Column, Layout, LineageColumns
+from rowline.emitters.delta.actions import Actions, FileAction, Metadata, Protocol
+from rowline.emitters.delta.schema import parse_schema
+from rowline.emitters.errors import decoding
+from rowline.emitters.storage import canonical, split
+from rowline.errors import RowlineError
+from rowline.facets.commit import RowTracking
+
+_READER_FEATURES = {
+    "catalogManaged",
+    "catalogOwned-preview",
+    "columnMapping",
+    "deletionVectors",
+    "geospatial",
+    "geospatial-preview",
+    "timestampNtz",
+    "typeWidening",
+    "typeWidening-preview",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantShredding",
+    "variantShredding-preview",
+    "variantType",
+    "variantType-preview",
+}
+
+# A file before and after a commit, as its `add` actions.
+Pair = tuple[FileAction | None, FileAction | None]
+
+
+def resolve(root: str, path: str) -> str:
+    """The location of a file that the log names by a URI, absolute or relative."""
+    scheme, _, rest = split(path)
+    if scheme and rest.startswith("/"):
+        return canonical(unquote(path))
+    if path.startswith("/"):
+        scheme, authority, _ = split(root)
+        return canonical((f"{scheme}://{authority}" if scheme else "") + unquote(path))
+    return canonical(f"{root}/{unquote(path)}")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """The metadata and protocol in force. None where the log that set them is gone."""
+
+    metadata: Metadata | None = None
+    protocol: Protocol | None = None
+
+    def after(self, actions: Actions) -> "Definition":
+        if not (actions.metadata or actions.protocol):
+            return self
+        if actions.protocol:
+            _check_readable(actions.protocol)
+        return Definition(actions.metadata or self.metadata, actions.protocol or self.protocol)
+
+    def setting(self, name: str) -> str:
+        configuration = self.metadata.configuration if self.metadata else None
+        return (configuration or {}).get(name) or ""
+
+    @cached_property
+    def row_tracking(self) -> RowTracking | None:
+        if not self.metadata:
+            return None
+        if self.protocol and "rowTracking" not in (self.protocol.writer_features or ()):
+            return "off"
+        if self.setting("delta.rowTrackingSuspended").lower() == "true":
+            return "suspended"
+        if self.setting("delta.enableRowTracking").lower() == "true":
+            return "enabled"
+        return "supported" if self.protocol else None
+
+    @cached_property
+    def layout(self) -> Layout:
+        if not (self.metadata and self.metadata.schema_string):
+            return Layout()
+        mapping = self.setting("delta.columnMapping.mode").lower()
+        with decoding("schema of table", self.metadata.id or ""):
+            columns = parse_schema(self.metadata.schema_string, mapping)
+        if self.row_tracking != "enabled":
+            return Layout(columns)
+        names = (
+            self.setting("delta.rowTracking.materializedRowIdColumnName"),
+            self.setting("delta.rowTracking.materializedRowCommitVersionColumnName"),
+        )
+        hidden = (Column(name=n, type="long", value_type="long", stored_names=(n,)) for n in names)
+        return Layout(columns, LineageColumns(*hidden))
+
+
+def _check_readable(protocol: Protocol) -> None:
+    if protocol.min_reader_version > 3:
+        raise RowlineError(
+            f"it needs Delta reader version {protocol.min_reader_version}, and rowline reads up to "
+            "3; try a newer rowline"
+        )
+    if unknown := sorted(set(protocol.reader_features or ()) - _READER_FEATURES):
+        raise RowlineError(
+            f"it needs the Delta reader feature {', '.join(unknown)}, which rowline does not know; "
+            "try a newer rowline"
+        )
+
+
+@dataclass
+class Snapshot:
+    version: int
+    definition: Definition
+    files: dict[str, FileAction] | None  # by location; None where the log that tells is gone
+
+    def apply(self, root: str, actions: Actions) -> tuple[dict[str, Pair], bool]:
+        """Gives each touched file before and after, and whether every removed file was live.
+
+        Without a list of files, the removes themselves stand for what was there.
+        """
+        self.definition = self.definition.after(actions)
+        files = self.files
+        touched: dict[str, Pair] = {}
+        consistent = True
+        for remove in actions.removes:
+            location = resolve(root, remove.path)
+            live = remove if files is None else files.get(location)
+            if live and live.vector_id() == remove.vector_id():
+                touched[location] = (live, None)
+            else:
+                consistent = False
+        for add in actions.adds:
+            location = resolve(root, add.path)
+            live = files.get(location) if files else None
+            touched[location] = (touched.get(location, (live, None))[0], add)
+        if files is not None:
+            for location, (before, after) in touched.items():
+                if after is None:
+                    del files[location]
+                else:
+                    files[location] = after
+                    if before and after.num_records is None:
+                        after.num_records = before.num_records
+        return touched, consistent

@@ -1,0 +1,42 @@
+"""The seam for table formats. An emitter is found through the `rowline.emitters` entry point."""
+
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import entry_points
+from typing import NamedTuple, Protocol
+
+from rowline.emitters.change import Change
+from rowline.emitters.span import Span
+from rowline.emitters.storage import Storage
+from rowline.facets.commit import Commit
+from rowline.facets.schema import Schema
+
+
+class Entry(NamedTuple):
+    """A commit whose `rows` are yet to be worked out, from `change`."""
+
+    commit: Commit
+    change: Change
+
+
+class TableLog(Protocol):
+    def entries(self, span: Span) -> Iterator[Entry]:
+        """Oldest first. History that is missing gives an entry of kind `gap`."""
+
+    def schema(self) -> Schema | None:
+        """The latest schema."""
+
+
+class Emitter(Protocol):
+    def root(self, location: str) -> str:
+        """The table's folder, if `location` were a table of this format."""
+
+    def open(self, storage: Storage, location: str) -> TableLog | None:
+        """None if `location` holds no table of this format."""
+
+
+@cache
+def installed() -> tuple[Emitter, ...]:
+    """By name. So a UniForm folder, which holds both logs, is read as the Delta table it is."""
+    points = sorted(entry_points(group="rowline.emitters"), key=lambda point: point.name)
+    return tuple(point.load()() for point in points)

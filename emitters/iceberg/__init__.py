@@ -1,0 +1,16 @@
+"""Apache Iceberg, V1 to V3, read from its metadata files alone."""
+
+from rowline.emitters.iceberg.locate import is_metadata_file, latest_metadata
+from rowline.emitters.iceberg.log import IcebergLog
+from rowline.emitters.storage import Storage
+
+
+class IcebergEmitter:
+    def root(self, location: str) -> str:
+        if is_metadata_file(location):
+            return location.rpartition("/")[0].removesuffix("/metadata")
+        return location
+
+    def open(self, storage: Storage, location: str) -> IcebergLog | None:
+        file = location if is_metadata_file(location) else latest_metadata(storage, location)
+        return IcebergLog(storage, self.root(location), file) if file else None

@@ -1,0 +1,205 @@
+"""A walk through an Iceberg table's history."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import partial
+
+from rowline.emitters.change import Change, Layout
+from rowline.emitters.emitter import Entry
+from rowline.emitters.errors import Unknowable
+from rowline.emitters.iceberg import summary
+from rowline.emitters.iceberg.change import changed_files
+from rowline.emitters.iceberg.deletes import Deletes
+from rowline.emitters.iceberg.history import (
+    Step,
+    is_own_commit,
+    snapshot_steps,
+    with_schema_changes,
+)
+from rowline.emitters.iceberg.manifests import ContentFile, Manifests
+from rowline.emitters.iceberg.metadata import LogEntry, Snapshot
+from rowline.emitters.iceberg.revisions import main_log, schema_sightings
+from rowline.emitters.iceberg.schema import LINEAGE
+from rowline.emitters.iceberg.table import IcebergTable
+from rowline.emitters.span import Bound, Span, select
+from rowline.emitters.storage import Storage
+from rowline.errors import RowlineError
+from rowline.facets.commit import Commit, Kind, RowTracking, Writer, from_millis
+from rowline.facets.schema import Schema, schema_changes
+
+HISTORY_EXPIRED = "the snapshots before this point have expired"
+PARENT_EXPIRED = "the snapshot before this one has expired"
+
+_KINDS: dict[str, Kind] = {"rollback": "rollback", "schema": "metadata", "gap": "gap"}
+
+
+class IcebergLog:
+    def __init__(self, storage: Storage, root: str, file: str) -> None:
+        self.table = IcebergTable(storage, root, file)
+        self.manifests = Manifests(storage, self.table.locate)
+        self._deletes = Deletes(self.table, self.manifests)
+
+    def schema(self) -> Schema:
+        return self.table.columns
+
+    def entries(self, span: Span) -> Iterator[Entry]:
+        branch = span.branch or "main"
+        steps = self._steps(branch, span.start)
+        places = {step.version: place for place, step in enumerate(steps)}
+        chosen = select(
+            span,
+            len(steps),
+            partial(self._place, places, branch),
+            lambda: [(place, from_millis(step.timestamp_ms)) for place, step in enumerate(steps)],
+        )
+        main = steps if branch == "main" else self._main_steps()
+        on_main = {step.after for step in main if step.kind == "snapshot"}
+        for step in steps[chosen.start : chosen.stop]:
+            yield from self._entry(step, "main" if step.after in on_main else branch)
+
+    def _main_steps(self) -> list[Step]:
+        return snapshot_steps(self.table, main_log(self.table), self._has_lost_parent)
+
+    def _steps(self, branch: str, start: Bound | None) -> list[Step]:
+        table = self.table
+        if branch == "main":
+            steps = self._main_steps()
+            sightings = schema_sightings(table, self._settled_before(steps, start))
+            return list(with_schema_changes(table, steps, sightings))
+        head = table.head(branch)
+        if head is None:
+            known = ", ".join(sorted(table.metadata.refs or ())) or "none"
+            raise RowlineError(f"there is no branch or tag {branch!r}; the table has: {known}")
+        steps = snapshot_steps(table, [LogEntry(0, head)], self._has_lost_parent)
+        # The snapshots that it shares with main must give the events that they give there.
+        shared = {step.version: step for step in self._steps("main", None)}
+        return [shared.get(step.version, step) for step in with_schema_changes(table, steps, ())]
+
+    def _settled_before(self, steps: Sequence[Step], start: Bound | None) -> int:
+        """A time before the start at which a snapshot tells the table's schema."""
+        settled = 0
+        for step in steps if start is not None else ():
+            if isinstance(start, datetime):
+                if from_millis(step.timestamp_ms) >= start:
+                    break
+            elif str(step.after) == str(start).partition("+")[0] or str(start).startswith("-1+"):
+                break
+            if is_own_commit(self.table, step):
+                settled = step.timestamp_ms
+        return settled
+
+    def _place(self, places: dict[str, int], branch: str, version: str) -> int:
+        if version in places:
+            return places[version]
+        elsewhere = version.isdecimal() and int(version) in self.table.snapshots
+        raise RowlineError(
+            f"snapshot {version} has never been on {branch}; name its branch with --branch"
+            if elsewhere
+            else f"there is no snapshot {version}; `rowline log` lists the ids"
+        )
+
+    def _has_lost_parent(self, snapshot: Snapshot) -> bool:
+        """pyiceberg clears the parent id when it expires the parent."""
+        previous = snapshot.sequence_number - 1
+        if previous > 0 and all(
+            s.sequence_number != previous for s in self.table.snapshots.values()
+        ):
+            return True
+        if previous == 0:
+            return False
+        try:
+            return any(
+                each.snapshot_id not in (None, snapshot.snapshot_id)
+                or self.manifests.read(each).carries_over
+                for each in self.manifests.of(snapshot)
+            )
+        except Unknowable:
+            return False
+
+    def _entry(self, step: Step, branch: str) -> Iterator[Entry]:
+        """Yields one entry. What the diff has read stays cached until it asks for the next."""
+        table = self.table
+        after = table.snapshots.get(step.after) if step.after is not None else None
+        own = after if step.kind == "snapshot" else None
+        change, gone = self._change(step, after)
+        columns = table.schemas[self._schema_id(step)]
+        earlier = None if step.schema_before is None else table.schemas[step.schema_before]
+        operation = own.operation if own else None
+        replaces = own and own.parent_snapshot_id is None and step.before is not None
+        source = own.summary.get("source-snapshot-id") if own else None
+        formats = {file.file_format for _, file in change.files if file}
+        yield Entry(
+            Commit(
+                format="iceberg",
+                location=table.root,
+                table_id=table.metadata.table_uuid,
+                version=step.version,
+                table_version=None if step.after is None else str(step.after),
+                parent_version=None if step.before is None else str(step.before),
+                source_version=None if source is None else str(source),
+                committed_at=from_millis(step.timestamp_ms),
+                operation=operation,
+                kind=_KINDS.get(step.kind, "maintenance" if operation == "replace" else "data"),
+                schema=columns,
+                schema_changes=schema_changes(earlier, columns),
+                row_tracking=None if after is None else _row_tracking(after),
+                writer=summary.writer(own) if own else Writer(),
+                files=None if change.doubt else change.file_counts(),
+                file_format=formats.pop() if len(formats) == 1 else None,
+                lifecycle="OVERWRITE" if replaces else None,
+                sequence_number=own.sequence_number if own else None,
+                branch=branch,
+            ),
+            change,
+        )
+        self._deletes.forget(gone)
+        if after:
+            self.manifests.keep_only(after)
+
+    def _schema_id(self, step: Step) -> int:
+        if step.schema_id is not None:
+            return step.schema_id
+        if step.kind == "gap":
+            own = self.table.snapshots[int(step.version.partition("+")[0])].schema_id
+            if own is not None and own in self.table.schemas:
+                return own
+        return self.table.schema_id
+
+    def _change(self, step: Step, after: Snapshot | None) -> tuple[Change, list[ContentFile]]:
+        table, schema_id = self.table, self._schema_id(step)
+        columns = table.schemas[schema_id]
+
+        def layout(snapshot: Snapshot | None) -> Layout:
+            tracked = snapshot and _row_tracking(snapshot) == "enabled"
+            return Layout(columns, LINEAGE if tracked else None)
+
+        if step.kind == "gap":
+            return Change(doubt=HISTORY_EXPIRED), []
+        if step.kind == "schema" or after is None:
+            return Change(after=layout(after)), []
+        own = step.kind == "snapshot"
+        testimony = [partial(summary.testimony, after)] if own else []
+        before = None if step.before is None or step.lost_parent else table.snapshots[step.before]
+        try:
+            if step.lost_parent:
+                raise Unknowable(PARENT_EXPIRED)
+            files, gone = changed_files(self.manifests, self._deletes, before, after)
+        except Unknowable as error:
+            testimony += [partial(summary.append_testimony, after)] if own else []
+            return Change(doubt=error.reason, testimony=testimony), []
+        change = Change(
+            files=files,
+            before=layout(before),
+            after=layout(after),
+            row_version=after.sequence_number if own else None,
+            rearranges=own and after.operation == "replace",
+            ids_in_doubt=summary.ids_in_doubt(after) if own else None,
+            identifier=table.identifier(schema_id),
+            testimony=testimony,
+        )
+        return change, gone
+
+
+def _row_tracking(snapshot: Snapshot) -> RowTracking:
+    """By snapshot, because those from before an upgrade to V3 never get ids."""
+    return "off" if snapshot.first_row_id is None else "enabled"

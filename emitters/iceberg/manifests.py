@@ -1,0 +1,188 @@
+"""Manifest lists and manifests, with inherited values filled in."""
+
+import io
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import fastavro
+
+from rowline.emitters.errors import decoding
+from rowline.emitters.iceberg.locate import Relocation, path_key
+from rowline.emitters.iceberg.metadata import Snapshot
+from rowline.emitters.storage import Storage
+
+DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
+_EXISTING, _ADDED, _DELETED = 0, 1, 2
+_ROW_ID, _FILE_PATH = 2147483540, 2147483546
+
+
+class ManifestFile(NamedTuple):
+    """A row of a manifest list. One manifest can be given different ids by different lists."""
+
+    path: str
+    first_row_id: int | None = None
+    holds_deletes: bool = False
+    sequence_number: int = 0
+    snapshot_id: int | None = None
+    spec_id: int | None = None
+    live_files: int | None = None
+    live_rows: int | None = None
+
+
+class ContentFile(NamedTuple):
+    """A live data file, delete file or deletion vector."""
+
+    content: int
+    path: str
+    file_format: str
+    record_count: int
+    size: int
+    sequence_number: int  # of the data, which compaction keeps
+    spec_id: int
+    partition: tuple[Any, ...]
+    snapshot_id: int | None
+    first_row_id: int | None
+    stores_ids: bool
+    target: str | None  # the path key of the one data file that these deletes are for
+    offset: int | None
+    length: int | None
+    equality_ids: tuple[int, ...]
+
+
+@dataclass
+class Manifest:
+    # Data files by their path key, and deletes by that of their target, which may be None.
+    files: dict[str | None, list[ContentFile]] = field(default_factory=lambda: defaultdict(list))
+    # Whether it has EXISTING or DELETED entries, which only a snapshot with a parent makes.
+    carries_over: bool = False
+
+
+class Manifests:
+    """Reads each manifest once, and keeps it for as long as the table does."""
+
+    def __init__(self, storage: Storage, locate: Relocation) -> None:
+        self._storage, self._locate = storage, locate
+        self._lists: dict[int, list[ManifestFile]] = {}
+        self._manifests: dict[ManifestFile, Manifest] = {}
+
+    def of(self, snapshot: Snapshot | None) -> list[ManifestFile]:
+        if snapshot is None:
+            return []
+        if snapshot.snapshot_id not in self._lists:
+            self._lists[snapshot.snapshot_id] = self._read_list(snapshot)
+        return self._lists[snapshot.snapshot_id]
+
+    def read(self, listed: ManifestFile) -> Manifest:
+        if listed not in self._manifests:
+            location = self._locate(listed.path)
+            data = self._storage.read(location)
+            with decoding("manifest", location):
+                self._manifests[listed] = _parse_manifest(data, listed)
+        return self._manifests[listed]
+
+    def live(self, listed: Iterable[ManifestFile]) -> list[ContentFile]:
+        return [f for each in listed for same in self.read(each).files.values() for f in same]
+
+    def keep_only(self, snapshot: Snapshot) -> None:
+        kept = self._lists.get(snapshot.snapshot_id)
+        self._lists = {} if kept is None else {snapshot.snapshot_id: kept}
+        for listed in self._manifests.keys() - set(kept or ()):
+            del self._manifests[listed]
+
+    def _read_list(self, snapshot: Snapshot) -> list[ManifestFile]:
+        if snapshot.manifest_list is None:
+            with decoding("snapshot", str(snapshot.snapshot_id)):
+                if snapshot.manifests is None:
+                    raise ValueError("it names no manifests")
+                return [ManifestFile(path) for path in snapshot.manifests]
+        location = self._locate(snapshot.manifest_list)
+        data = self._storage.read(location)
+        with decoding("manifest list", location):
+            return [_listed(row) for row in fastavro.reader(io.BytesIO(data))]
+
+
+def _listed(row: Any) -> ManifestFile:
+    def live(*spellings: str) -> int | None:
+        for spelling in spellings:
+            counts = [row.get(f"{status}_{spelling}_count") for status in ("added", "existing")]
+            if None not in counts:
+                return int(sum(counts))
+        return None
+
+    return ManifestFile(
+        path=str(row["manifest_path"]),
+        first_row_id=row.get("first_row_id"),
+        holds_deletes=bool(row.get("content")),
+        sequence_number=row.get("sequence_number") or 0,
+        snapshot_id=row.get("added_snapshot_id"),
+        spec_id=row["partition_spec_id"],
+        live_files=live("files", "data_files"),
+        live_rows=live("rows"),
+    )
+
+
+def _parse_manifest(data: bytes, listed: ManifestFile) -> Manifest:
+    reader: Any = fastavro.reader(io.BytesIO(data))
+    spec_id = listed.spec_id
+    if spec_id is None:
+        spec_id = int(reader.metadata.get("partition-spec-id", 0))
+    manifest, next_row_id = Manifest(), listed.first_row_id
+    files = rows = 0
+    for entry in reader:
+        status, file = entry["status"], entry["data_file"]
+        if status not in (_EXISTING, _ADDED, _DELETED):
+            raise ValueError(f"an entry has the status {status}")
+        manifest.carries_over |= status != _ADDED
+        if status == _DELETED:
+            continue
+        content, count = file.get("content") or DATA, file["record_count"]
+        if (content != DATA) != listed.holds_deletes or content > EQUALITY_DELETES:
+            raise ValueError(f"an entry has the content {content}")
+        first_row_id = None
+        # In a manifest without ids no file has any, even one that records its own.
+        if content == DATA and next_row_id is not None:
+            first_row_id = file.get("first_row_id")
+            if first_row_id is None:
+                first_row_id, next_row_id = next_row_id, next_row_id + count
+        sequence_number, snapshot_id = entry.get("sequence_number"), entry.get("snapshot_id")
+        live = ContentFile(
+            content=content,
+            path=file["file_path"],
+            file_format=file["file_format"].lower(),
+            record_count=count,
+            size=file["file_size_in_bytes"],
+            sequence_number=listed.sequence_number if sequence_number is None else sequence_number,
+            spec_id=spec_id,
+            # NaN is not equal to itself, but it is one partition.
+            partition=tuple("NaN" if v != v else v for v in file["partition"].values()),
+            snapshot_id=listed.snapshot_id if snapshot_id is None else snapshot_id,
+            first_row_id=first_row_id,
+            stores_ids=_statistic(file, "value_counts", _ROW_ID) is not None,
+            target=_target(file) if content == POSITION_DELETES else None,
+            offset=file.get("content_offset"),
+            length=file.get("content_size_in_bytes"),
+            equality_ids=tuple(file.get("equality_ids") or ()),
+        )
+        manifest.files[path_key(live.path) if content == DATA else live.target].append(live)
+        files, rows = files + 1, rows + count
+    # Deflated Avro has no checksum, and a file cut between two blocks still decodes.
+    if listed.live_files not in (None, files):
+        raise ValueError(f"it has {files} live files, and its list says {listed.live_files}")
+    if listed.live_rows not in (None, rows) and not listed.holds_deletes:
+        raise ValueError(f"its files have {rows} rows, and its list says {listed.live_rows}")
+    return manifest
+
+
+def _statistic(file: dict[str, Any], name: str, field_id: int) -> Any:
+    return next((each["value"] for each in file.get(name) or () if each["key"] == field_id), None)
+
+
+def _target(file: dict[str, Any]) -> str | None:
+    if referenced := file.get("referenced_data_file"):
+        return path_key(referenced)
+    if file["file_format"].lower() == "puffin":
+        raise ValueError("a deletion vector names no data file")
+    lower, upper = (_statistic(file, f"{end}_bounds", _FILE_PATH) for end in ("lower", "upper"))
+    return path_key(lower.decode()) if lower and lower == upper else None

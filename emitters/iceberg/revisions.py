@@ -1,0 +1,84 @@
+"""What earlier metadata files tell that the current one does not."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from rowline.emitters.errors import Unknowable
+from rowline.emitters.iceberg.metadata import EarlierFile, LogEntry, Revision, read_metadata
+from rowline.emitters.iceberg.table import IcebergTable
+
+
+class Sighting(NamedTuple):
+    """The table's schema at a moment, and the last move of main before that."""
+
+    timestamp_ms: int
+    schema_id: int
+    follows: LogEntry | None
+
+
+def schema_sightings(table: IcebergTable, since_ms: int) -> list[Sighting]:
+    """Oldest first. A metadata file that only added a snapshot need not be opened."""
+    if len(table.schemas) < 2:
+        return []
+    logged = [table.snapshots.get(e.snapshot_id) for e in table.metadata.snapshot_log or ()]
+    quiet = {
+        (one.timestamp_ms, following.timestamp_ms)
+        for one, following in pairwise(logged)
+        if one and following and one.schema_id is not None and one.schema_id == following.schema_id
+    }
+    revisions: list[Revision] = [table.metadata]
+    later = table.metadata.last_updated_ms
+    for file in _earlier_files(table, since_ms):
+        if (file.timestamp_ms, later) not in quiet and (revision := _read(table, file)):
+            revisions.append(revision)
+        later = file.timestamp_ms
+    return [
+        Sighting(each.last_updated_ms, each.current_schema_id, (each.snapshot_log or [None])[-1])
+        for each in reversed(revisions)
+        if each.current_schema_id in table.schemas
+    ]
+
+
+def main_log(table: IcebergTable) -> list[LogEntry]:
+    """Every snapshot that main has pointed at, in order."""
+    log = list(table.metadata.snapshot_log or ())
+    head = table.head()
+    if head in table.snapshots and (not log or log[-1].snapshot_id != head):
+        log.append(LogEntry(table.snapshots[head].timestamp_ms, head))
+    # Some versions of REPLACE TABLE start the log afresh, though the old snapshots remain.
+    while log and (line := table.ancestry(log[0].snapshot_id)):
+        start = line[0].timestamp_ms
+        if line[0].parent_snapshot_id is not None:
+            break
+        if not any(each.timestamp_ms < start for each in table.snapshots.values()):
+            break
+        file = next((f for f in _earlier_files(table, 0) if f.timestamp_ms < start), None)
+        revision = _read(table, file) if file else None
+        earlier = [e for e in (revision and revision.snapshot_log) or () if e.timestamp_ms < start]
+        earlier = [entry for entry in earlier if entry.snapshot_id in table.snapshots]
+        if not earlier or earlier[0] in log:
+            break
+        log = earlier + log
+    return log
+
+
+def _earlier_files(table: IcebergTable, since_ms: int) -> Iterator[EarlierFile]:
+    """Newest first. A metadata log holds about 100 files, and its oldest holds the 100 before."""
+    revision: Revision | None = table.metadata
+    seen: set[str] = set()
+    while revision and (files := revision.metadata_log):
+        for file in reversed(files):
+            if file.timestamp_ms < since_ms or file.metadata_file in seen:
+                return
+            seen.add(file.metadata_file)
+            yield file
+        revision = _read(table, files[0])
+
+
+def _read(table: IcebergTable, file: EarlierFile) -> Revision | None:
+    try:
+        revision = read_metadata(table.storage, table.locate(file.metadata_file), Revision)
+    except Unknowable:
+        return None
+    return revision if revision.table_uuid == table.metadata.table_uuid else None

@@ -1,0 +1,91 @@
+"""An Iceberg table as one metadata file describes it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rowline.emitters.change import Column, DataFile
+from rowline.emitters.errors import Unknowable, decoding
+from rowline.emitters.iceberg.locate import Relocation
+from rowline.emitters.iceberg.manifests import ContentFile
+from rowline.emitters.iceberg.metadata import Snapshot, TableMetadata, read_metadata
+from rowline.emitters.iceberg.schema import parse_name_mapping, parse_schema, path_to
+from rowline.emitters.storage import Storage
+
+
+class IcebergTable:
+    def __init__(self, storage: Storage, root: str, file: str) -> None:
+        self.storage, self.root, self.file = storage, root, file
+        self.metadata = metadata = read_metadata(storage, file, TableMetadata)
+        self.snapshots = {each.snapshot_id: each for each in metadata.snapshots or ()}
+        self.properties = metadata.properties or {}
+        lists = (each.manifest_list or "" for each in self.snapshots.values())
+        self.locate = Relocation(root, metadata.location, lists)
+        with decoding("metadata file", file):
+            names = parse_name_mapping(self.properties.get("schema.name-mapping.default"))
+            schemas = {
+                s.get("schema-id", 0): s for s in metadata.schemas or [metadata.schema or {}]
+            }
+            self.schemas = {number: parse_schema(s, names) for number, s in schemas.items()}
+            self._identifiers = {n: s.get("identifier-field-ids") or () for n, s in schemas.items()}
+            self.schema_id: int = (
+                metadata.current_schema_id or 0 if metadata.schemas else min(schemas)
+            )
+            self.columns = self.schemas[self.schema_id]
+            specs = metadata.partition_specs or [{"spec-id": 0, "fields": metadata.partition_spec}]
+            self._specs = {
+                spec["spec-id"]: [
+                    (f["transform"], f.get("source-id")) for f in spec["fields"] or ()
+                ]
+                for spec in specs
+            }
+
+    def head(self, ref: str = "main") -> int | None:
+        found = (self.metadata.refs or {}).get(ref)
+        current = self.metadata.current_snapshot_id if ref == "main" else None
+        if current not in (None, -1):
+            return current
+        return found.snapshot_id if found else None
+
+    def ancestry(self, snapshot_id: int | None) -> list[Snapshot]:
+        """The snapshot and the ancestors that have not expired, oldest first."""
+        line: dict[int, Snapshot] = {}
+        while snapshot_id in self.snapshots and snapshot_id not in line:
+            line[snapshot_id] = self.snapshots[snapshot_id]
+            snapshot_id = line[snapshot_id].parent_snapshot_id
+        return list(reversed(line.values()))
+
+    def identifier(self, schema_id: int) -> list[tuple[str, ...]]:
+        paths = [path_to(self.schemas[schema_id], each) for each in self._identifiers[schema_id]]
+        named = [tuple(column.name for column in path) for path in paths if path]
+        return named if len(named) == len(paths) else []
+
+    def field(self, field_id: int) -> tuple[Column, ...]:
+        """The path to a field in the newest schema that has it, since dropped ones still count."""
+        for columns in (self.columns, *reversed(self.schemas.values())):
+            if path := path_to(columns, field_id):
+                return path
+        raise Unknowable("equality deletes name a column that no schema of the table has")
+
+    def unpartitioned(self, spec_id: int) -> bool:
+        return all(transform == "void" for transform, _ in self._spec(spec_id))
+
+    def data_file(self, file: ContentFile, **facts: Any) -> DataFile:
+        return DataFile(
+            self.locate(file.path),
+            file.file_format,
+            record_count=file.record_count if file.record_count >= 0 else None,
+            size=file.size,
+            first_row_id=file.first_row_id,
+            row_version=file.sequence_number,
+            partition=self._identity_values(file),
+            **facts,
+        )
+
+    def _identity_values(self, file: ContentFile) -> Mapping[int | str, Any]:
+        fields = zip(self._specs.get(file.spec_id, ()), file.partition, strict=False)
+        return {source: value for (transform, source), value in fields if transform == "identity"}
+
+    def _spec(self, spec_id: int) -> list[tuple[str, Any]]:
+        if spec_id not in self._specs:
+            raise Unknowable("a delete file's partition spec is no longer in the table")
+        return self._specs[spec_id]

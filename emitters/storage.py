@@ -1,0 +1,180 @@
+"""Files on a local disk or in an object store, within the roots that the user allowed.
+
+A location is an absolute path, or `scheme://authority/key` with nothing percent-encoded.
+"""
+
+import os
+import posixpath
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, Any, cast
+from urllib.parse import quote, unquote
+
+from rowline.emitters.errors import Unknowable
+from rowline.errors import RowlineError
+from rowline.facets.names import dataset_name
+
+FILES_GONE = "files of this commit are gone (vacuumed or expired)"
+OUTSIDE_ROOTS = "files of this commit lie outside the table's folder; allow them with --allow-root"
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?://([^/]*))?(.*)", re.DOTALL)
+_OBJECT_STORES = ("s3", "gs", "abfss", "wasbs", "az")
+
+
+def split(location: str) -> tuple[str, str, str]:
+    """Scheme, authority and path. Unlike in a URL, `?` and `#` belong to the path."""
+    match = _URL.fullmatch(location)
+    return (match[1].lower(), match[2] or "", match[3]) if match else ("", "", location)
+
+
+def canonical(location: str) -> str:
+    """One spelling for each place: s3a is s3, file: is a path, and `..` is resolved."""
+    scheme, authority, path = split(location)
+    path = posixpath.normpath("/" + path.lstrip("/"))
+    if not scheme or (scheme == "file" and authority in ("", "localhost")):
+        return path
+    return dataset_name(f"{scheme}://{authority}").namespace + path.rstrip("/")
+
+
+def typed_location(text: str | os.PathLike[str]) -> str:
+    """A path or URL as the user gave it."""
+    text = os.fspath(text)
+    scheme, authority, path = split(text)
+    if not scheme or not (authority or path.startswith("/")):
+        return os.path.abspath(os.path.expanduser(text))
+    if ":" in authority.rpartition("@")[0]:
+        raise RowlineError("a table's URL cannot hold a password; set it in the environment")
+    return canonical(unquote(text) if scheme == "file" else text)
+
+
+def as_uri(location: str) -> str:
+    scheme, authority, path = split(location)
+    return f"{scheme or 'file'}://{authority}{quote(path)}"
+
+
+def is_within(location: str, root: str) -> bool:
+    return location == root or location.startswith(root.rstrip("/") + "/")
+
+
+class Storage:
+    """Raises Unknowable for a file that is gone or out of bounds, and RowlineError otherwise."""
+
+    def __init__(self, roots: Iterable[str], options: Mapping[str, Any] | None = None) -> None:
+        self._roots = [_real(root) for root in roots]
+        self._options = options or {}
+        self._stores: dict[str, Any] = {}
+
+    def read(self, location: str) -> bytes:
+        with self._reach(location) as (store, key):
+            if store:
+                return bytes(store.get(key).bytes())
+            with open(key, "rb") as file:
+                return file.read()
+
+    def read_range(self, location: str, offset: int, length: int) -> bytes:
+        """Up to `length` bytes; fewer where the file ends first."""
+        with self._reach(location) as (store, key):
+            if store:
+                return bytes(store.get_range(key, start=offset, length=length))
+            with open(key, "rb") as file:
+                # The length comes from a log, so it must not size a buffer unchecked.
+                length = min(length, os.fstat(file.fileno()).st_size)
+                file.seek(offset)
+                return file.read(length)
+
+    def open(self, location: str) -> IO[bytes]:
+        """A seekable file that Arrow can read."""
+        import pyarrow as pa
+
+        with self._reach(location) as (store, key):
+            if not store:
+                return cast(IO[bytes], pa.OSFile(key))
+            from rowline.emitters.object_store import RangeReader
+
+            return cast(IO[bytes], pa.PythonFile(RangeReader(store, key), mode="r"))
+
+    def modified(self, location: str) -> int:
+        """Milliseconds since the epoch."""
+        with self._reach(location) as (store, key):
+            if store:
+                return int(store.head(key)["last_modified"].timestamp() * 1000)
+            return os.stat(key).st_mtime_ns // 1_000_000
+
+    def list(self, folder: str, after: str = "") -> list[str]:
+        """The sorted names of the files directly in a folder that come after `after`."""
+        try:
+            with self._reach(folder) as (store, key):
+                if store:
+                    pages = store.list(key, offset=f"{key}/{after}" if after else None)
+                    paths = (item["path"] for page in pages for item in page)
+                    names = [path[len(key) :].lstrip("/") for path in paths]
+                else:
+                    with os.scandir(key) as entries:
+                        names = [entry.name for entry in entries if not entry.is_dir()]
+        except Unknowable as error:
+            if error.reason != FILES_GONE:
+                raise
+            return []
+        return sorted(name for name in names if name > after and "/" not in name)
+
+    def write(self, location: str, data: bytes) -> None:
+        """Whole or not at all, and durable on return."""
+        with self._reach(location) as (store, key):
+            if store:
+                store.put(key, data)
+            else:
+                _write_durably(key, data)
+
+    @contextmanager
+    def _reach(self, location: str) -> Iterator[tuple[Any, str]]:
+        """The object store (None for a local path) and the key in it."""
+        real = _real(location) if "\0" not in location else ""
+        if not any(is_within(real, root) for root in self._roots):
+            raise Unknowable(OUTSIDE_ROOTS, f"{location} lies outside the table; see --allow-root")
+        try:
+            yield (None, location) if location.startswith("/") else self._object(location)
+        except (FileNotFoundError, NotADirectoryError):
+            raise Unknowable(FILES_GONE, f"{location} does not exist") from None
+        except OSError as error:
+            raise RowlineError(f"cannot reach {location}: {error.strerror or error}") from None
+        except Exception as error:
+            if not type(error).__module__.startswith(("obstore", "pyo3_object_store")):
+                raise
+            from rowline.emitters.object_store import explain
+
+            raise RowlineError(f"cannot reach {location}: {explain(error)}") from None
+
+    def _object(self, location: str) -> tuple[Any, str]:
+        scheme, authority, path = split(location)
+        if scheme not in _OBJECT_STORES:
+            raise RowlineError(
+                f"cannot read {scheme}:// locations; use a path, s3://, gs:// or abfss://"
+            )
+        bucket = f"{scheme}://{authority}"
+        if bucket not in self._stores:
+            from rowline.emitters.object_store import connect
+
+            self._stores[bucket] = connect(scheme, authority, self._options)
+        return self._stores[bucket], path.lstrip("/")
+
+
+def _real(location: str) -> str:
+    return os.path.realpath(location) if location.startswith("/") else canonical(location)
+
+
+def _write_durably(path: str, data: bytes) -> None:
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+        with open(f"{scratch}/file", "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(file.name, path)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

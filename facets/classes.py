@@ -1,0 +1,106 @@
+"""Events as openlineage-python objects, for the Python API. Slow to import."""
+
+from typing import Any
+
+import attrs
+from openlineage.client import event_v2 as core
+from openlineage.client import facet_v2 as standard
+
+from rowline.facets.events import PRODUCER, SCHEMA_URLS, Json
+
+
+@attrs.define(kw_only=True)
+class RowlineSnapshotDatasetFacet(standard.DatasetFacet):
+    format: str
+    version: str
+    kind: str
+    tableId: str | None = None
+    parentVersion: str | None = None
+    sourceVersion: str | None = None
+    sequenceNumber: int | None = None
+    branch: str | None = None
+    operation: str | None = None
+    rowTracking: str | None = None
+    files: Json | None = None
+    schemaChanges: list[Json] | None = None
+    writer: Json | None = None
+
+
+@attrs.define(kw_only=True)
+class RowlineRowLineageDatasetFacet(standard.DatasetFacet):
+    basis: str
+    inserted: int | None = None
+    updated: int | None = None
+    deleted: int | None = None
+    copied: int | None = None
+    netRows: int | None = None
+    rowIds: Json | None = None
+    rowVersion: int | None = None
+    renumbered: bool | None = None
+    reason: str | None = None
+
+
+_CLASSES: dict[str, Any] = {
+    "datasetType": standard.dataset_type_dataset.DatasetTypeDatasetFacet,
+    "jobType": standard.job_type_job.JobTypeJobFacet,
+    "lifecycleStateChange": standard.lifecycle_state_change_dataset.LifecycleStateChangeDatasetFacet,
+    "outputStatistics": standard.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet,
+    "processing_engine": standard.processing_engine_run.ProcessingEngineRunFacet,
+    "schema": standard.schema_dataset.SchemaDatasetFacet,
+    "storage": standard.storage_dataset.StorageDatasetFacet,
+    "symlinks": standard.symlinks_dataset.SymlinksDatasetFacet,
+    "tags": standard.tags_run.TagsRunFacet,
+    "version": standard.dataset_version_dataset.DatasetVersionDatasetFacet,
+    "rowline_rowLineage": RowlineRowLineageDatasetFacet,
+    "rowline_snapshot": RowlineSnapshotDatasetFacet,
+}
+
+
+def run_event(event: Json) -> core.RunEvent:
+    run, job = event["run"], event["job"]
+    return core.RunEvent(
+        eventType=core.RunState(event["eventType"]),
+        eventTime=event["eventTime"],
+        producer=PRODUCER,
+        run=core.Run(runId=run["runId"], facets=_facets(run["facets"])),
+        job=core.Job(namespace=job["namespace"], name=job["name"], facets=_facets(job["facets"])),
+        inputs=[],
+        outputs=[
+            core.OutputDataset(
+                namespace=table["namespace"],
+                name=table["name"],
+                facets=_facets(table["facets"]),
+                outputFacets=_facets(table["outputFacets"]),
+            )
+            for table in event["outputs"]
+        ],
+    )
+
+
+def _facets(facets: Json) -> Json:
+    return {key: _facet(key, body) for key, body in facets.items()}
+
+
+def _facet(key: str, body: Json) -> Any:
+    values = {name: value for name, value in body.items() if not name.startswith("_")}
+    if key == "schema":
+        values["fields"] = _fields(body)
+    elif key == "symlinks":
+        values["identifiers"] = [
+            standard.symlinks_dataset.Identifier(**each) for each in body["identifiers"]
+        ]
+    elif key == "tags":
+        values["tags"] = [standard.tags_run.TagsRunFacetFields(**each) for each in body["tags"]]
+    elif key == "lifecycleStateChange":
+        values[key] = standard.lifecycle_state_change_dataset.LifecycleStateChange(body[key])
+    facet = _CLASSES[key](producer=PRODUCER, **values)
+    # The client would put in the schema versions of its own release.
+    facet._schemaURL = SCHEMA_URLS[key]
+    return facet
+
+
+def _fields(parent: Json) -> list[Any] | None:
+    if "fields" not in parent:
+        return None
+    field = standard.schema_dataset.SchemaDatasetFacetFields
+    return [field(**{**each, "fields": _fields(each)}) for each in parent["fields"]]
