@@ -15,8 +15,13 @@ LINEAGE_PATH = "/api/v1/lineage"
 
 _MAX_REPLY_BYTES = 1 << 20
 _MAX_RETRY_AFTER = 300
-_REJECTED = {400, 413, 422}
-_AMBIGUOUS = {409, 500}
+
+
+def failure_type(status: int) -> type[SinkError]:
+    """Whom a status other than 2xx blames."""
+    if status in (400, 413, 422):
+        return RejectedError
+    return SinkError if status in (409, 500) else UnavailableError
 
 
 class HttpClient:
@@ -75,7 +80,7 @@ class HttpClient:
                 method, self.base_path + path, body, sent, redirect=False, preload_content=False
             )
             reply = response.read(_MAX_REPLY_BYTES)
-            if not response.isclosed():
+            if not response.closed:
                 response.close()
             response.release_conn()
         except (exceptions.ConnectTimeoutError, exceptions.SSLError) as error:
@@ -98,7 +103,7 @@ class HttpClient:
 
     def _failure(self, response: urllib3.BaseHTTPResponse, reply: bytes, token: str) -> SinkError:
         status = response.status
-        if status not in _REJECTED | _AMBIGUOUS:
+        if failure_type(status) is UnavailableError:
             wait = response.headers.get("Retry-After", "")
             seconds = min(float(wait), _MAX_RETRY_AFTER) if wait.isdecimal() else 0
             hint = "; redirects are not followed, so give the final URL" if status < 400 else ""
@@ -109,7 +114,7 @@ class HttpClient:
             text = text.replace(secret, "***")
         excerpt = " ".join("".join(c if c.isprintable() else " " for c in text[:300]).split())
         reason = f"HTTP {status}: {excerpt}" if excerpt else f"HTTP {status}"
-        return RejectedError(reason) if status in _REJECTED else SinkError(reason)
+        return failure_type(status)(reason)
 
     def close(self) -> None:
         self._pool.close()

@@ -1,24 +1,88 @@
-"""The `rowline` command."""
+"""The `rowline` command. Each command imports what it needs when it runs."""
 
+import os
+import signal
 import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from rowline.cli import tables
+from rowline._version import __version__
+from rowline.cli import collector, operations, tables
+from rowline.cli.output import printable
 from rowline.errors import RowlineError
 
 app = typer.Typer(
     help="Say which run changed which rows of a Delta Lake or Iceberg table.",
+    epilog="Options can also come from rowline.yml or ROWLINE_* variables. Try: rowline demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 tables.register(app)
+collector.register(app)
+operations.register(app)
+
+
+class LogLevel(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rowline {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _prepare(
+    context: typer.Context,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="ROWLINE_CONFIG", help="The settings file.", show_default="rowline.yml"
+        ),
+    ] = None,
+    log_level: Annotated[
+        LogLevel | None, typer.Option(help="The least to log.", show_default="info")
+    ] = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    from rowline import _logging
+    from rowline.cli.defaults import apply_settings
+
+    defaults = apply_settings(context, config)
+    _logging.configure(log_level or defaults.get("log_level", LogLevel.info))
 
 
 def main() -> None:
     try:
-        app()
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
     except RowlineError as error:
-        print(f"rowline: {error}", file=sys.stderr)
-        sys.exit(1)
+        _fail(str(error))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except OSError as error:
+        # Python flushes stdout again as it exits, and would complain a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        _fail(str(error))
+
+
+def _fail(message: str) -> None:
+    print(f"rowline: {printable(message)}", file=sys.stderr)
+    sys.exit(1)

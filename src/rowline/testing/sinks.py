@@ -18,6 +18,7 @@ from typing import Any, Protocol
 
 import pytest
 
+from rowline.collector.courier import probe_event
 from rowline.collector.send import send
 from rowline.collector.sinks import Address, BatchSink, RejectedError, Sink, SinkError, open_sink
 from rowline.errors import RowlineError
@@ -108,6 +109,12 @@ class SinkContract:
         assert not isinstance(failure.value, RejectedError)
         sink.send(event)
         assert _run_ids(event) <= set(receiver.run_ids())
+
+    def test_success_means_the_receiver_was_reached(self, sink: Sink, receiver: Receiver) -> None:
+        """A success is taken as proof that there is no outage, even for an event with no table."""
+        with receiver.outage(), pytest.raises(SinkError):
+            sink.send(probe_event())
+        sink.send(probe_event())
 
     def test_it_opens_during_an_outage(self, receiver: Receiver) -> None:
         """The collector must start while a receiver is down."""

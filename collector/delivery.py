@@ -1,0 +1,212 @@
+"""The loop that takes one sink through the queue."""
+
+import math
+import threading
+import time
+from collections.abc import Collection, Hashable
+from contextlib import closing, suppress
+from pathlib import Path
+
+import structlog
+
+from rowline.collector.courier import Courier, Pace, StoppedError
+from rowline.collector.envelope import EnvelopeError, digest, read_envelope
+from rowline.collector.ledger import Ledger, Outcomes
+from rowline.collector.queues import READ_EVENTS, Queue, Reader, ReassignedError, Record
+from rowline.collector.routes import Route
+from rowline.collector.sinks import BatchSink
+from rowline.collector.window import Entry, Window
+from rowline.errors import RowlineError
+
+# More than may send at once, so that events that wait to be retried leave room for the others.
+_WORKERS = 32
+_CHECKPOINT_SECONDS = 0.1
+_DRAIN_SECONDS = 5.0
+_IN_FLIGHT_SECONDS = 10.0
+
+log = structlog.get_logger()
+
+
+class Delivery:
+    """A thread that starts over from the cursor after any failure, until it is told to drain."""
+
+    def __init__(self, route: Route, queue: Queue, state: Path, pace: Pace) -> None:
+        self.route = route
+        self._queue = queue
+        self._state = state
+        self._pace = pace
+        self._draining = threading.Event()
+        self._pass: _Pass | None = None
+        self._failure: str | None = None
+        self._thread = threading.Thread(target=self._run, name="delivery", daemon=True)
+        self._thread.start()
+
+    @property
+    def problem(self) -> str | None:
+        """Why nothing is being delivered."""
+        current = self._pass
+        return current.courier.problem if current and current.has_read else self._failure
+
+    def drain(self) -> None:
+        self._draining.set()
+
+    def join(self) -> None:
+        self._thread.join(_DRAIN_SECONDS + _IN_FLIGHT_SECONDS + 10)
+
+    def _run(self) -> None:
+        failures = 0
+        while not self._draining.is_set():
+            started = time.monotonic()
+            try:
+                with (
+                    closing(Ledger(self._state)) as ledger,
+                    closing(self._queue.reader(self.route.name)) as reader,
+                ):
+                    while not self._draining.is_set():
+                        self._pass = _Pass(self.route, reader, ledger, self._pace)
+                        with suppress(ReassignedError):
+                            self._pass.run(self._draining)
+                        self._failure = None
+            except Exception as error:
+                self._report(error)
+                failures = failures + 1 if time.monotonic() - started < 60 else 1
+                self._draining.wait(self._pace.delay(failures + 2, self._pace.longest_pause / 2))
+
+    def _report(self, error: Exception) -> None:
+        expected = isinstance(error, RowlineError)
+        failure = str(error) if expected else f"delivery raised {type(error).__name__}"
+        self._pass, self._failure = None, failure
+        log.error("delivery_failed", sink=self.route.name, reason=failure, exc_info=not expected)
+        with suppress(RowlineError), closing(Ledger(self._state)) as ledger:
+            ledger.record(self.route.name, Outcomes(), failure)
+
+
+class _Pass:
+    """From the committed cursor onwards, for as long as the reader keeps its share of the queue."""
+
+    def __init__(self, route: Route, reader: Reader, ledger: Ledger, pace: Pace) -> None:
+        self._route = route
+        self._reader = reader
+        self._ledger = ledger
+        self._batched = isinstance(route.sink, BatchSink)
+        self._window = Window()
+        self._lock = threading.Lock()
+        self._outcomes = Outcomes()
+        self._unrecorded: set[bytes] = set()
+        self._recorded_problem: str | None = None
+        self._proven_at = time.monotonic() + 2
+        self._ledger_intact = True
+        self.courier = Courier(route.name, route.sink, pace)
+        self.has_read = False
+
+    def run(self, draining: threading.Event) -> None:
+        self._reader.rewind()
+        workers = [
+            threading.Thread(target=self._work, name="sink", daemon=True)
+            for _ in range(1 if self._batched else _WORKERS)
+        ]
+        for worker in workers:
+            worker.start()
+        try:
+            self._feed(draining)
+        finally:
+            self._window.close()
+            self.courier.stop()
+            deadline = time.monotonic() + _IN_FLIGHT_SECONDS
+            for worker in workers:
+                worker.join(max(0, deadline - time.monotonic()))
+            self._checkpoint()
+
+    def _feed(self, draining: threading.Event) -> None:
+        checkpoint_at, stop_at = 0.0, None
+        while True:
+            drained = draining.is_set() and not self._window.waiting
+            wanted = self._window.has_room()
+            records = self._reader.read(wanted=wanted)
+            if records:
+                self._admit(records)
+                self.has_read = True
+            elif not wanted:
+                time.sleep(_CHECKPOINT_SECONDS / 5)
+            now = time.monotonic()
+            if now >= checkpoint_at:
+                self._checkpoint()
+                checkpoint_at = time.monotonic() + _CHECKPOINT_SECONDS
+            if draining.is_set():
+                stop_at = stop_at or now + _DRAIN_SECONDS
+                if (drained and wanted and not records) or self.courier.problem or now > stop_at:
+                    return
+
+    def _admit(self, records: list[Record]) -> None:
+        digests = [digest(record.event or b"") for record in records]
+        seen = self._ledger.seen(self._route.name, digests)
+        admitted = []
+        for record, key in zip(records, digests, strict=True):
+            subjects = self._screen(record, key, key in seen or key in self._unrecorded)
+            admitted.append(
+                (record._replace(event=None), ()) if subjects is None else (record, subjects)
+            )
+        self._window.add(admitted)
+
+    def _screen(self, record: Record, key: bytes, duplicate: bool) -> Collection[Hashable] | None:
+        """What orders the record's event, or None if it is not to be sent."""
+        self._outcomes.lost += record.lost
+        if record.event is None:
+            return None
+        if duplicate:
+            self._outcomes.duplicates += 1
+            return None
+        try:
+            envelope = read_envelope(record.event)
+        except EnvelopeError as error:
+            # Only a topic that others write to can hold such a thing.
+            self._unrecorded.add(key)
+            self._bury(record.event, str(error))
+            return None
+        if not self._route.filter.admits(envelope):
+            self._outcomes.filtered += 1
+            return None
+        self._unrecorded.add(key)
+        return () if self._batched else tuple(envelope.subjects)
+
+    def _work(self) -> None:
+        with suppress(StoppedError):
+            while entries := self._window.take(READ_EVENTS if self._batched else 1):
+                sent = self._batched and self.courier.deliver_batch([e.event for e in entries])
+                for entry in entries:
+                    failure = None if sent else self.courier.deliver(entry.event)
+                    self._settle(entry, None if failure is None else str(failure))
+
+    def _settle(self, entry: Entry, failure: str | None) -> None:
+        if failure is None:
+            key = digest(entry.event)
+            with self._lock:
+                self._outcomes.delivered.append(key)
+        else:
+            self._bury(entry.event, failure)
+        self._window.settle(entry)
+
+    def _bury(self, event: bytes, reason: str) -> None:
+        # SQLite cannot store a lone surrogate, and a sink's message may quote one.
+        reason = reason.encode(errors="backslashreplace").decode()
+        log.warning("dead_letter", sink=self._route.name, reason=reason)
+        with self._lock:
+            self._outcomes.dead.append((digest(event), reason, event))
+
+    def _checkpoint(self) -> None:
+        # The cursor is taken first: whatever it has passed is then among the outcomes.
+        cursor = self._window.advance()
+        with self._lock:
+            outcomes, self._outcomes = self._outcomes, Outcomes()
+        problem = self.courier.problem
+        if time.monotonic() > self._proven_at:
+            # Overwrite whatever failure ended the pass before this one.
+            self._proven_at, self._recorded_problem = math.inf, ""
+        if outcomes != Outcomes() or problem != self._recorded_problem:
+            # If this fails, no later checkpoint may move the cursor past the unsaved dead letters.
+            intact, self._ledger_intact = self._ledger_intact, False
+            self._ledger.record(self._route.name, outcomes, problem)
+            self._ledger_intact, self._recorded_problem = intact, problem
+            self._unrecorded.difference_update(outcomes.digests())
+        if cursor and self._ledger_intact:
+            self._reader.commit(cursor)

@@ -1,0 +1,1 @@
+"""Kafka as a queue and as a sink."""

@@ -1,0 +1,190 @@
+"""The embedded queue: one SQLite file in the state folder."""
+
+import hashlib
+import shutil
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import structlog
+
+from rowline.collector.database import Database, is_busy
+from rowline.collector.queues import READ_BYTES, READ_EVENTS, Record
+from rowline.errors import RowlineError
+
+FILE_NAME = "queue.db"
+
+_FORMAT = 1
+_SCHEMA = (
+    "CREATE TABLE events (position INTEGER PRIMARY KEY, event BLOB NOT NULL)",
+    "CREATE TABLE cursors (sink TEXT PRIMARY KEY, position INTEGER NOT NULL)",
+    "CREATE TABLE extent (head INTEGER NOT NULL, tail INTEGER NOT NULL, bytes INTEGER NOT NULL)",
+    "INSERT INTO extent VALUES (0, 0, 0)",
+)
+# Delivery has to write before it can trim, so intake leaves it some of the disk.
+_DISK_RESERVE = 128 << 20
+_TRIM_EVENTS = 2000
+_SPARE_PAGES = 2048
+_IDLE_SECONDS = 0.05
+
+log = structlog.get_logger()
+
+
+class EmbeddedQueue:
+    """Holds the events from position `head` up to, but not including, `tail`."""
+
+    def __init__(self, state: Path, max_bytes: int) -> None:
+        self._state = state
+        self._max_bytes = max_bytes
+        self._database = Database(state / FILE_NAME, _FORMAT, _SCHEMA)
+
+    def put(self, events: Sequence[bytes]) -> None:
+        size = sum(map(len, events))
+        with self._database.writing() as sql:
+            tail, held = sql.execute("SELECT tail, bytes FROM extent").fetchone()
+            self._require_room(held, size)
+            sql.executemany("INSERT INTO events VALUES (?, ?)", enumerate(events, tail))
+            sql.execute("UPDATE extent SET tail = ?, bytes = ?", (tail + len(events), held + size))
+
+    def check(self) -> None:
+        with self._database.reading() as sql:
+            self._require_room(sql.execute("SELECT bytes FROM extent").fetchone()[0], 0)
+
+    def _require_room(self, held: int, size: int) -> None:
+        if held >= self._max_bytes:
+            raise RowlineError("the queue is full; `rowline status` shows which sink is behind")
+        # A write lands twice: in the write-ahead log, and then in the file.
+        if shutil.disk_usage(self._state).free < _DISK_RESERVE + 2 * size:
+            raise RowlineError("the disk of the state folder is full")
+
+    def register(self, sinks: Sequence[str]) -> None:
+        with self._database.writing() as sql:
+            for sink in sinks:
+                sql.execute("INSERT OR IGNORE INTO cursors SELECT ?, head FROM extent", (sink,))
+
+    def sinks(self) -> list[str]:
+        with self._database.reading() as sql:
+            return [sink for (sink,) in sql.execute("SELECT sink FROM cursors")]
+
+    def forget(self, sink: str) -> None:
+        claim = self.claim(sink)
+        if claim is None:
+            raise RowlineError(f"{sink} is being forwarded; stop that process first")
+        with closing(claim), self._database.writing() as sql:
+            sql.execute("DELETE FROM cursors WHERE sink = ?", (sink,))
+        while self.trim():
+            pass
+
+    def claim(self, sink: str) -> sqlite3.Connection | None:
+        """The sole right to a sink's cursor, until it is closed or the process dies."""
+        path = self._state / "locks" / hashlib.sha256(sink.encode()).hexdigest()[:32]
+        path.parent.mkdir(exist_ok=True)
+        lock = sqlite3.connect(path, timeout=0, isolation_level=None)
+        try:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            lock.close()
+            if is_busy(error):
+                return None
+            raise RowlineError(f"{path}: {error}") from None
+        return lock
+
+    def reader(self, sink: str) -> "_Reader":
+        return _Reader(self, sink, Database(self._state / FILE_NAME, _FORMAT, _SCHEMA))
+
+    def end(self) -> dict[int, int]:
+        with self._database.reading() as sql:
+            return {0: sql.execute("SELECT tail FROM extent").fetchone()[0]}
+
+    def cursor(self, sink: str) -> dict[int, int]:
+        query = "SELECT coalesce((SELECT position FROM cursors WHERE sink = ?), head) FROM extent"
+        with self._database.reading() as sql:
+            return {0: sql.execute(query, (sink,)).fetchone()[0]}
+
+    def move(self, sink: str, position: int) -> None:
+        with self._database.writing() as sql:
+            sql.execute("UPDATE cursors SET position = ? WHERE sink = ?", (position, sink))
+        while self.trim():
+            pass
+
+    def trim(self) -> bool:
+        """Delete some of what every sink has taken, briefly. Say whether more is left."""
+        query = "SELECT head, coalesce((SELECT min(position) FROM cursors), head) FROM extent"
+        with self._database.writing() as sql:
+            head, taken = sql.execute(query).fetchone()
+            if taken <= head:
+                return False
+            head = min(taken, head + _TRIM_EVENTS)
+            sql.execute(
+                "UPDATE extent SET head = :head, bytes = bytes - "
+                "(SELECT sum(length(event)) FROM events WHERE position < :head)",
+                {"head": head},
+            )
+            sql.execute("DELETE FROM events WHERE position < ?", (head,))
+        with self._database.reading() as sql:
+            spare = sql.execute("PRAGMA freelist_count").fetchone()[0] - _SPARE_PAGES
+            if spare > _SPARE_PAGES:
+                sql.executescript(f"PRAGMA incremental_vacuum({spare})")
+        return bool(head < taken)
+
+    def close(self) -> None:
+        self._database.close()
+
+
+class _Reader:
+    def __init__(self, queue: EmbeddedQueue, sink: str, database: Database) -> None:
+        self._queue = queue
+        self._sink = sink
+        self._database = database
+        self._claim: sqlite3.Connection | None = None
+        self._standing_by = False
+        self._position = 0
+
+    def rewind(self) -> None:
+        self._position = self._queue.cursor(self._sink)[0]
+
+    def _claimed(self) -> bool:
+        if self._claim is None:
+            self._claim = self._queue.claim(self._sink)
+            if self._claim is not None:
+                self._queue.register([self._sink])
+                self.rewind()
+            elif not self._standing_by:
+                log.info("standing_by", sink=self._sink, reason="another process forwards it")
+            self._standing_by = self._claim is None
+        return self._claim is not None
+
+    def read(self, *, wanted: bool) -> list[Record]:
+        if not wanted:
+            return []
+        records = self._next_records() if self._claimed() else []
+        if not records:
+            time.sleep(_IDLE_SECONDS)
+        return records
+
+    def _next_records(self) -> list[Record]:
+        query = "SELECT position, event FROM events WHERE position >= ? ORDER BY position LIMIT ?"
+        records, size = [], 0
+        with (
+            self._database.reading() as sql,
+            closing(sql.execute(query, (self._position, READ_EVENTS))) as rows,
+        ):
+            for position, event in rows:
+                records.append(Record(0, position, event))
+                size += len(event)
+                if size >= READ_BYTES:
+                    break
+        if records:
+            self._position = records[-1].offset + 1
+        return records
+
+    def commit(self, cursor: Mapping[int, int]) -> None:
+        self._queue.move(self._sink, cursor[0])
+
+    def close(self) -> None:
+        self._database.close()
+        if self._claim is not None:
+            self._claim.close()

@@ -1,0 +1,109 @@
+"""The transport that openlineage.yml or the OPENLINEAGE_* variables configure."""
+
+import json
+import logging
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from openlineage.client import OpenLineageClient, event_v2
+
+from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks.http import failure_type
+
+_WAIT_SECONDS = 60
+_TRANSPORT_LOG = logging.getLogger("openlineage.client.transport")
+
+
+class _Fields(dict[str, Any]):
+    """A JSON object that a transport can read as one of the client's classes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self.get(name)
+
+
+def _as_client_event(event: bytes) -> Any:
+    # The constructors would put the client's own producer and schema URL in place of the event's.
+    fields = json.loads(event, object_hook=_Fields)
+    kind: Any = event_v2.DatasetEvent
+    if fields.job is not None:
+        kind = event_v2.JobEvent if fields.run is None else event_v2.RunEvent
+    built = object.__new__(kind)
+    for attribute in kind.__attrs_attrs__:
+        object.__setattr__(built, attribute.name, fields.get(attribute.name))
+    if kind is event_v2.RunEvent and fields.eventType:
+        built.eventType = event_v2.RunState(fields.eventType)
+    return built
+
+
+def _with_inner(transport: Any) -> Iterator[Any]:
+    yield transport
+    for inner in getattr(transport, "transports", None) or [getattr(transport, "transport", None)]:
+        if inner is not None:
+            yield from _with_inner(inner)
+
+
+class _Complaints(logging.Handler):
+    """Several transports log a failed send and return as if it had worked."""
+
+    def __init__(self, *, failover: bool) -> None:
+        super().__init__(logging.WARNING)
+        self._failover = failover
+        self.failure: SinkError | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        skipped_child = "failed to emit" in str(record.msg) and not self._failover
+        if "only supports RunEvent" in str(record.msg):
+            self.failure = RejectedError("the transport takes only RunEvents")
+        elif record.levelno >= logging.ERROR or skipped_child:
+            self.failure = SinkError(f"the {record.module} transport logged a failure")
+
+
+class TransportSink:
+    def __init__(self, address: Address) -> None:
+        if address.netloc or address.path:
+            raise address.error("write the URL as openlineage: and configure openlineage.yml")
+        try:
+            self._transports = list(_with_inner(OpenLineageClient().transport))
+        except Exception as error:
+            # The client's messages quote its configuration, secrets and all.
+            cause = getattr(error, "name", None) or type(error).__name__
+            raise address.error(f"the transport cannot be set up ({cause})") from None
+        if self._transports[0].kind in ("noop", "console"):
+            raise address.error(
+                "no transport that keeps events is configured; "
+                "set one in openlineage.yml or OPENLINEAGE_URL"
+            )
+        self._failover = any(
+            transport.kind == "composite" and not transport.config.continue_on_success
+            for transport in self._transports
+        )
+        self._lock = threading.Lock()
+
+    def send(self, event: bytes) -> None:
+        complaints = _Complaints(failover=self._failover)
+        with self._lock:
+            _TRANSPORT_LOG.addHandler(complaints)
+            try:
+                self._transports[0].emit(_as_client_event(event))
+                waits = (getattr(each, "wait_for_completion", None) for each in self._transports)
+                finished = all(wait(_WAIT_SECONDS) for wait in waits if wait)
+            except Exception as error:
+                raise _classified(error) from None
+            finally:
+                _TRANSPORT_LOG.removeHandler(complaints)
+        if complaints.failure:
+            raise complaints.failure
+        if not finished:
+            raise UnavailableError("the transport did not finish sending")
+
+    def close(self) -> None:
+        self._transports[0].close(5)
+
+
+def _classified(error: Exception) -> SinkError:
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return failure_type(status)(f"HTTP {status}")
+    return SinkError(f"the transport raised {type(error).__name__}")

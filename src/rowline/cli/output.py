@@ -1,0 +1,35 @@
+"""Records on stdout, as a table or as JSON Lines."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+
+from rowline.cli.options import Format
+
+
+def printable(text: str) -> str:
+    """One line, with nothing that a terminal would act on."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_records(records: Iterable[Mapping[str, object]], form: Format, *, empty: str) -> None:
+    if form is Format.jsonl:
+        for record in records:
+            print(json.dumps(record))
+        return
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for record in records:
+        if not table.columns:
+            for name, value in record.items():
+                table.add_column(
+                    name, justify="right" if isinstance(value, int) else "left", overflow="fold"
+                )
+        table.add_row(*(Text("" if v is None else printable(str(v))) for v in record.values()))
+    if table.columns:
+        Console(width=None if sys.stdout.isatty() else 1000).print(table)
+    else:
+        print(empty, file=sys.stderr)
