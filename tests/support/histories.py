@@ -53,7 +53,6 @@ class History:
         self.partitioned = recorder.config["partitioned"]
         self.lineage_from_start = recorder.config["lineage_from_start"]
         self.amount = "amount"
-        self.before_lineage = []
         self._ids = itertools.count(1)
         self._renames = itertools.count(1)
 
@@ -69,8 +68,7 @@ class History:
             deck.insert(self.random.randint(start + 3, len(deck)), self.restore_before_lineage)
         common = [self.insert, self.update, self.delete, self.merge]
         while deck or len(self.steps) < commits:
-            if len(self.rows) < 8:
-                self.insert()
+            self.refill()
             (deck.pop(0) if deck else self.random.choice(self.deck() + common * 2))()
 
     def deck(self):
@@ -95,6 +93,10 @@ class History:
 
     def insert(self):
         self.run("insert", f"INSERT INTO {{t}} {_values(self.new_rows(8, 14))}")
+
+    def refill(self):
+        if len(self.rows) < 8:
+            self.insert()
 
     def update(self):
         # The last two can leave a matched row's values as they were.
@@ -150,19 +152,22 @@ class History:
         self.run("rename", f"ALTER TABLE {{t}} RENAME COLUMN {old} TO {self.amount}")
 
     def restore(self):
-        def targets():
-            left_out = {*self.before_lineage, self.steps[-1]["version"]}
-            return [s["version"] for s in self.steps if s["rows"] and s["version"] not in left_out]
-
-        while not targets():
+        """Go back a little, but not across the start of lineage."""
+        while not (versions := self.earlier_versions(with_ids=_has_ids(self.steps[-1]))):
             self.insert()
-        self.restore_to("restore", self.random.choice(targets()[-6:]))
+        self.restore_to("restore", self.random.choice(versions[-6:]))
 
     def restore_before_lineage(self):
-        self.restore_to("restore_before_lineage", self.random.choice(self.before_lineage))
+        if not _has_ids(self.steps[-1]):
+            self.insert()
+        version = self.random.choice(self.earlier_versions(with_ids=False))
+        self.restore_to("restore_before_lineage", version)
+
+    def earlier_versions(self, with_ids):
+        steps = [step for step in self.steps if step["rows"] and _has_ids(step) == with_ids]
+        return [step["version"] for step in steps if step["version"] != self.steps[-1]["version"]]
 
     def enable_lineage(self):
-        self.before_lineage = [step["version"] for step in self.steps if step["rows"]]
         self.run("enable_lineage", self.ENABLE_LINEAGE)
 
     def row(self, id_, parts=PARTS):
@@ -214,7 +219,7 @@ class DeltaHistory(History):
         self.create_table(properties)
 
     def rename(self):
-        if self.property("delta.columnMapping.mode") != "name":
+        if self.table_property("delta.columnMapping.mode") != "name":
             sql = "ALTER TABLE {t} SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')"
             self.run("enable_column_mapping", sql)
         super().rename()
@@ -248,10 +253,11 @@ class DeltaHistory(History):
     def restore_before_lineage(self):
         """The old properties return too, so row tracking has to be enabled again."""
         super().restore_before_lineage()
+        self.refill()
         self.random.choice([self.update, self.delete, self.insert])()
-        self.run("enable_lineage", self.ENABLE_LINEAGE)
+        self.enable_lineage()
 
-    def property(self, key):
+    def table_property(self, key):
         shown = self.recorder.spark.sql(f"SHOW TBLPROPERTIES {self.recorder.table.name}")
         return dict(shown.collect()).get(key)
 
@@ -305,6 +311,10 @@ class IcebergHistory(History):
 
     def call(self, procedure, arguments="", kind=None):
         self.run(kind or procedure, f"CALL {{system}}.{procedure}(table => '{{t}}'{arguments})")
+
+
+def _has_ids(step):
+    return any(row[0] is not None for row in step["rows"])
 
 
 def _values(rows):

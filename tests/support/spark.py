@@ -58,8 +58,12 @@ def _place(folder, name):
     return Path(os.environ.get("ROWLINE_TEST_SPARK_CACHE") or folder).resolve() / name
 
 
+def _missing(folder, names):
+    return [name for name in names if not (folder / f"{name}.json").exists()]
+
+
 def _oracles(command, folder, names, options=()):
-    if not all((folder / f"{name}.json").exists() for name in names):
+    if _missing(folder, names):
         if not importlib.util.find_spec("pyspark"):
             pytest.skip("needs pyspark: install rowline[spark-tests]")
         jars("spark")
@@ -86,19 +90,16 @@ def _observe_example(spark, path):
     return observe(spark, LAKE[path.name], REPOSITORY / "examples" / "lake" / path.name)
 
 
-def _write_missing(spark, folder, writers):
-    for name, write in writers.items():
-        target = folder / f"{name}.json"
-        if target.exists():
-            continue
-        shutil.rmtree(folder / name, ignore_errors=True)
-        started = time.monotonic()
-        oracle = write(spark, folder / name)
-        draft = target.with_suffix(".draft")
-        draft.write_text(json.dumps(oracle))
-        draft.replace(target)
-        seconds = time.monotonic() - started
-        print(f"{name}: {len(oracle['steps'])} steps in {seconds:.1f} s", flush=True)
+def _write(spark, path, writer):
+    """The oracle appears last and whole, so a table without one is an interrupted attempt."""
+    shutil.rmtree(path, ignore_errors=True)
+    started = time.monotonic()
+    oracle = writer(spark, path)
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(oracle))
+    draft.replace(path.with_suffix(".json"))
+    seconds = time.monotonic() - started
+    print(f"{path.name}: {len(oracle['steps'])} steps in {seconds:.1f} s", flush=True)
 
 
 def main():
@@ -113,8 +114,11 @@ def main():
     with (folder / ".lock").open("w") as lock:
         # Two test runs may share one cache.
         fcntl.flock(lock, fcntl.LOCK_EX)
-        with session() as spark:
-            _write_missing(spark, folder, _writers(arguments))
+        writers = _writers(arguments)
+        if missing := _missing(folder, writers):
+            with session() as spark:
+                for name in missing:
+                    _write(spark, folder / name, writers[name])
 
 
 if __name__ == "__main__":

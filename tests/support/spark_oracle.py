@@ -14,7 +14,7 @@ Iceberg one for each change of main's current snapshot. A step holds:
     rows       [row id, row version, {column: value}] in the order of the column `id`
 
 Iceberg steps also hold `sequence_number`. Row ids and versions are null where Spark gives none.
-Values are as Spark's `to_json` writes them.
+Values are as Spark's `to_json` writes them, and geometries are WKB in hex.
 """
 
 import json
@@ -165,7 +165,11 @@ def _as_of(version):
 
 
 def _rows(frame, row_id, row_version):
-    values = "to_json(struct(*), map('ignoreNullFields', 'false'))"
+    columns = [
+        f"hex(st_asbinary(`{name}`)) AS `{name}`" if type_.startswith("geometry") else f"`{name}`"
+        for name, type_ in frame.dtypes
+    ]
+    values = f"to_json(struct({', '.join(columns)}), map('ignoreNullFields', 'false'))"
     found = frame.selectExpr(row_id, row_version, values).collect()
     rows = sorted(([*row[:2], json.loads(row[2])] for row in found), key=lambda row: row[2]["id"])
     if len({row[2]["id"] for row in rows}) != len(rows):

@@ -69,7 +69,7 @@ class Table(Recorder):
 
     def files(self):
         path = self.table.path
-        return {str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()}
+        return {str(file.relative_to(path)) for file in path.rglob("[!.]*") if file.is_file()}
 
 
 def _pairs(properties):

@@ -18,8 +18,8 @@ _SETTINGS = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.memory": "1500m",
     "spark.driver.extraJavaOptions": (
-        "-XX:+UnlockDiagnosticVMOptions -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
-        " -XX:MetaspaceSize=512m -Xms1500m -Xmn700m -XX:-BytecodeVerificationRemote"
+        "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+        " -XX:+UseSerialGC -XX:MetaspaceSize=512m -Xms1500m -Xmn700m"
     ),
     "spark.log.level": "ERROR",
     "spark.ui.enabled": "false",
@@ -31,13 +31,13 @@ _SETTINGS = {
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.shuffle.partitions": "1",
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism": "1",  # or VACUUM runs 10,000 tasks
     "spark.databricks.delta.snapshotPartitions": "1",
     # Planning and compiling a query take far longer than running it on a few dozen rows.
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.sql.constraintPropagation.enabled": "false",
-    "spark.sql.codegen.cache.maxEntries": "2000",
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.lightweightPlanChangeValidation": "false",
     "spark.sql.maxPlanStringLength": "100",
