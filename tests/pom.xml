@@ -33,5 +33,15 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>spark-listener</id>
+      <dependencies>
+        <dependency>
+          <groupId>io.openlineage</groupId>
+          <artifactId>openlineage-spark_2.13</artifactId>
+          <version>1.53.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 </project>

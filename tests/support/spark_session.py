@@ -55,7 +55,7 @@ _SETTINGS = {
 
 
 @contextmanager
-def session():
+def session(settings=None, extra_jars=()):
     """A SparkSession. Its JVM lasts as long as this process, so tests use `support.spark`."""
     from pyspark.sql import SparkSession
 
@@ -63,11 +63,11 @@ def session():
     class_path = [str(jar) for jar in jars("spark") if jar.name.startswith(_NEEDED_JARS)]
     with tempfile.TemporaryDirectory(prefix="spark-") as scratch:
         places = {
-            "spark.driver.extraClassPath": os.pathsep.join(class_path),
+            "spark.driver.extraClassPath": os.pathsep.join([*class_path, *extra_jars]),
             "spark.local.dir": scratch,
             "spark.sql.warehouse.dir": str(Path(scratch) / "warehouse"),
         }
-        spark = SparkSession.builder.config(map=_SETTINGS | places).getOrCreate()
+        spark = SparkSession.builder.config(map=_SETTINGS | places | (settings or {})).getOrCreate()
         try:
             yield spark
         finally:
