@@ -3,12 +3,16 @@
 Import the `kafka` fixture into a test module, and use `kafka.url()` as a queue or a sink.
 """
 
+import contextlib
 import os
 import subprocess
+import time
 import uuid
+from urllib.parse import urlsplit
 
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import KafkaError
 
 from support.certificates import self_signed
@@ -25,7 +29,7 @@ class Kafka:
     def __init__(self, folder):
         self._folder = folder
         self._java = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-        self._java += ["-cp", os.pathsep.join(map(str, jars("kafka")))]
+        self._environment = os.environ | {"CLASSPATH": os.pathsep.join(map(str, jars("kafka")))}
         self.certificate, self.key = self_signed(folder)
         self.server, self.sasl_server, self.tls_server, controller = (
             f"127.0.0.1:{free_port()}" for _ in range(4)
@@ -44,6 +48,8 @@ class Kafka:
             node.id=1
             controller.quorum.voters=1@{controller}
             controller.listener.names=CONTROLLER
+            listener.security.protocol.map=\
+                CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
             listeners={public},CONTROLLER://{controller}
             advertised.listeners={public}
             log.dirs={self._folder / "data"}
@@ -67,7 +73,7 @@ class Kafka:
         storage = ["kafka.tools.StorageTool", "format", "-t", "cm93bGluZS10ZXN0LWthZg"]
         user = ["--add-scram", f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]"]
         command = [*self._java, *storage, "-c", self._settings, *user]
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run(command, env=self._environment, check=True)
         try:
             self.start()
         except BaseException:
@@ -81,7 +87,7 @@ class Kafka:
     def start(self):
         with (self._folder / "broker.log").open("ab") as log:
             command = [*self._java, "kafka.Kafka", self._settings]
-            self._process = subprocess.Popen(command, stdout=log, stderr=log)
+            self._process = subprocess.Popen(command, env=self._environment, stdout=log, stderr=log)
         wait_until(self._answers, "Kafka to start", seconds=240)
 
     def kill(self):
@@ -112,6 +118,36 @@ class Kafka:
     def url(self, topic=None):
         """The rowline URL of a topic, by default a new one."""
         return f"kafka://{self.server}/{topic or self.topic()}"
+
+    @contextlib.contextmanager
+    def refusing_writes(self, topic):
+        """Lower a topic's size limit below that of any event."""
+        self._limit(topic, 64)
+        try:
+            yield
+        finally:
+            self._limit(topic, 1048588)
+
+    def _limit(self, topic, size):
+        def resource(configs):
+            return [ConfigResource(ConfigResourceType.TOPIC, topic, configs)]
+
+        def applied():
+            found = admin.describe_configs(resource(["max.message.bytes"]), config_filter="all")
+            return found["topic"][topic]["max.message.bytes"]["value"] == str(size)
+
+        with self.admin() as admin:
+            admin.alter_configs(resource({"max.message.bytes": str(size)}))
+            wait_until(applied, "the new limit")
+        # The log takes a new setting up a moment after the broker reports it.
+        time.sleep(0.3)
+
+    def members(self, url, sink):
+        """How many forwarders share the sink's consumer group, once it is stable."""
+        group = f"rowline.{urlsplit(url).path[1:]}.{sink}"
+        with self.admin() as admin:
+            described = admin.describe_groups([group])[group]
+        return len(described["members"]) if described["group_state"] == "Stable" else 0
 
     def records(self, topic):
         """All that a topic holds, read with a plain consumer."""
