@@ -36,6 +36,9 @@ class AvroReader:
         self._records: Any = fastavro.reader(source)
         self.schema = pa.schema(_arrow_type(self._records.writer_schema, {}))
 
+    def stored_bytes(self, names: Sequence[str]) -> int | None:
+        return None
+
     def batches(
         self, names: Sequence[str], wanted: BitMap64 | None
     ) -> Iterator[tuple[int, pa.RecordBatch]]:

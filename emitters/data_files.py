@@ -23,6 +23,9 @@ class Reader(Protocol):
     def batches(self, names: Sequence[str], wanted: BitMap64 | None) -> Batches:
         """May skip the batches that hold no wanted position."""
 
+    def stored_bytes(self, names: Sequence[str]) -> int | None:
+        """What the columns take up in the file, where the format tells."""
+
 
 @contextmanager
 def open_data_file(storage: Storage, file: DataFile) -> Iterator[Reader]:
@@ -83,6 +86,11 @@ class _Parquet:
             if start != end:
                 raise ValueError("a row group is not as long as the footer says")
 
+    def stored_bytes(self, names: Sequence[str]) -> int | None:
+        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+        chunks = (group.column(place) for group in groups for place in range(group.num_columns))
+        return sum(chunk.total_compressed_size for chunk in chunks if chunk.path_in_schema in names)
+
 
 def _batch_rows(group: Any, names: Sequence[str]) -> int:
     """As many rows as make about 16 MB."""
@@ -100,6 +108,9 @@ class _Orc:
         self._file = ORCFile(source)
         self.schema = self._file.schema
         self.record_count: int | None = self._file.nrows
+
+    def stored_bytes(self, names: Sequence[str]) -> int | None:
+        return None
 
     def batches(self, names: Sequence[str], wanted: BitMap64 | None) -> Batches:
         start = 0

@@ -1,14 +1,14 @@
 """The seam for table formats. An emitter is found through the `rowline.emitters` entry point."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib.metadata import entry_points
 from typing import NamedTuple, Protocol
 
-from rowline.emitters.change import Change
+from rowline.emitters.change import Change, DataFile, LineageColumns
 from rowline.emitters.span import Span
 from rowline.emitters.storage import Storage
-from rowline.facets.commit import Commit
+from rowline.facets.commit import Commit, RowTracking
 from rowline.facets.schema import Schema
 
 
@@ -19,12 +19,28 @@ class Entry(NamedTuple):
     change: Change
 
 
+class Checkup(NamedTuple):
+    """The table as it is now, for `rowline doctor`."""
+
+    row_tracking: RowTracking | None
+    lineage: LineageColumns | None
+    files: Sequence[DataFile] | None
+    sql: Sequence[str]  # the Spark SQL that would give every row a stable id
+
+
+def sql_name(parts: Iterable[str]) -> str:
+    return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
+
+
 class TableLog(Protocol):
     def entries(self, span: Span) -> Iterator[Entry]:
         """Oldest first. History that is missing gives an entry of kind `gap`."""
 
     def schema(self) -> Schema | None:
         """The latest schema."""
+
+    def checkup(self, name: str | None) -> Checkup:
+        """`name` is the table's name in SQL, if a catalog gave one."""
 
 
 class Emitter(Protocol):

@@ -7,9 +7,10 @@ import os
 import posixpath
 import re
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import IO, Any, cast
+from contextlib import contextmanager, suppress
+from typing import IO, Any, NamedTuple, cast
 from urllib.parse import quote, unquote
 
 from rowline.emitters.errors import Unknowable
@@ -58,6 +59,11 @@ def is_within(location: str, root: str) -> bool:
     return location == root or location.startswith(root.rstrip("/") + "/")
 
 
+class Stat(NamedTuple):
+    modified_ms: int
+    tag: str
+
+
 class Storage:
     """Raises Unknowable for a file that is gone or out of bounds, and RowlineError otherwise."""
 
@@ -65,6 +71,12 @@ class Storage:
         self._roots = [_real(root) for root in roots]
         self._options = options or {}
         self._stores: dict[str, Any] = {}
+        self._absent: tuple[str, str, int] | None = None
+
+    def renew(self, options: Mapping[str, Any]) -> None:
+        """Take the credentials that a catalog has just vended."""
+        if options != self._options:
+            self._options, self._stores = options, {}
 
     def read(self, location: str) -> bytes:
         with self._reach(location) as (store, key):
@@ -95,29 +107,57 @@ class Storage:
 
             return cast(IO[bytes], pa.PythonFile(RangeReader(store, key), mode="r"))
 
-    def modified(self, location: str) -> int:
-        """Milliseconds since the epoch."""
+    def stat(self, location: str) -> Stat:
         with self._reach(location) as (store, key):
             if store:
-                return int(store.head(key)["last_modified"].timestamp() * 1000)
-            return os.stat(key).st_mtime_ns // 1_000_000
+                head = store.head(key)
+                millis = int(head["last_modified"].timestamp() * 1000)
+                return Stat(millis, f"{head['size']} {head['e_tag']} {millis}")
+            found = os.stat(key)
+            return Stat(found.st_mtime_ns // 1_000_000, f"{found.st_size} {found.st_mtime_ns}")
 
-    def list(self, folder: str, after: str = "") -> list[str]:
-        """The sorted names of the files directly in a folder that come after `after`."""
+    def tag(self, location: str) -> str | None:
+        """Text that changes when the file does. None if there is no such file."""
         try:
-            with self._reach(folder) as (store, key):
-                if store:
-                    pages = store.list(key, offset=f"{key}/{after}" if after else None)
-                    paths = (item["path"] for page in pages for item in page)
-                    names = [path[len(key) :].lstrip("/") for path in paths]
-                else:
-                    with os.scandir(key) as entries:
-                        names = [entry.name for entry in entries if not entry.is_dir()]
+            return self.stat(location).tag
         except Unknowable as error:
             if error.reason != FILES_GONE:
                 raise
-            return []
-        return sorted(name for name in names if name > after and "/" not in name)
+            return None
+
+    def files(self, folder: str) -> list[str]:
+        """The sorted names of the files directly in a folder, which need not exist."""
+        return self.children(folder)[0]
+
+    def children(self, folder: str) -> tuple[list[str], list[str]]:
+        """The sorted names of a folder's files, and of its folders."""
+        with self._reach(folder, listing=True) as (store, key):
+            if store:
+                found = store.list_with_delimiter(key or None)
+                paths = ([each["path"] for each in found["objects"]], found["common_prefixes"])
+                files, folders = ([p.rstrip("/").rpartition("/")[2] for p in ps] for ps in paths)
+                return sorted(files), sorted(folders)
+            files, folders = [], []
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(key) as entries:
+                for entry in entries:
+                    (folders if entry.is_dir() else files).append(entry.name)
+            return sorted(files), sorted(folders)
+
+    def has_file(self, folder: str, prefix: str) -> bool:
+        """Whether a name in the folder starts so. One request, however many files there are."""
+        with self._reach(folder, listing=True) as (store, key):
+            if store:
+                start = f"{key}/{prefix}"
+                page = next(iter(store.list(key, offset=start, chunk_size=1)), ())
+                return any(each["path"].startswith(start) for each in page)
+            changed = os.stat(key).st_mtime_ns
+        if self._absent == (folder, prefix, changed):
+            return False
+        # A folder's time has a grain, so a recent one does not prove that nothing will follow.
+        settled = time.time_ns() - changed > 2_000_000_000
+        found = any(name.startswith(prefix) for name in self.files(folder))
+        self._absent = (folder, prefix, changed) if settled and not found else None
+        return found
 
     def write(self, location: str, data: bytes) -> None:
         """Whole or not at all, and durable on return."""
@@ -128,7 +168,7 @@ class Storage:
                 _write_durably(key, data)
 
     @contextmanager
-    def _reach(self, location: str) -> Iterator[tuple[Any, str]]:
+    def _reach(self, location: str, *, listing: bool = False) -> Iterator[tuple[Any, str]]:
         """The object store (None for a local path) and the key in it."""
         real = _real(location) if "\0" not in location else ""
         if not any(is_within(real, root) for root in self._roots):
@@ -136,6 +176,9 @@ class Storage:
         try:
             yield (None, location) if location.startswith("/") else self._object(location)
         except (FileNotFoundError, NotADirectoryError):
+            if listing:
+                # A store answers so for a missing bucket, and with nothing for a missing folder.
+                raise RowlineError(f"cannot list {location}: it does not exist") from None
             raise Unknowable(FILES_GONE, f"{location} does not exist") from None
         except OSError as error:
             raise RowlineError(f"cannot reach {location}: {error.strerror or error}") from None

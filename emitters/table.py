@@ -24,6 +24,7 @@ class Table:
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.location = location
+        self.sql_name: str | None = None
         with self.naming_errors():
             self.storage, self.log = _detect(location, allow_roots, storage_options)
 

@@ -1,7 +1,10 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
+
+from support.shared import corpus
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -30,3 +33,18 @@ def _fail_if_skipped(report):
         report.outcome = "failed"
         report.longrepr = f"a skip is a failure under ROWLINE_TEST_NO_SKIPS: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(scope="session")
+def public_tables(tmp_path_factory):
+    """The public tables, unpacked: delta/NAME and iceberg/NAME. Tests that edit one copy it."""
+    folder = tmp_path_factory.mktemp("public")
+    for name in ("delta", "iceberg"):
+        shutil.unpack_archive(corpus(f"{name}.tar.gz"), folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def spark_folder(tmp_path_factory):
+    """Where Spark writes its tables, once for all the tests that read them."""
+    return tmp_path_factory.mktemp("spark")

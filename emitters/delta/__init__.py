@@ -11,5 +11,5 @@ class DeltaEmitter:
 
     def open(self, storage: Storage, location: str) -> DeltaLog | None:
         root = self.root(location)
-        listing = Listing(storage.list(f"{root}/_delta_log"))
+        listing = Listing(storage.files(f"{root}/_delta_log"))
         return DeltaLog(storage, root, listing) if listing.latest >= 0 else None

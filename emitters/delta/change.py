@@ -32,30 +32,16 @@ def describe(
     # the commit that wrote it, and a file that comes back keeps that commit's version.
     appends = all(before is None for before, _ in touched.values())
 
-    def data_file(location: str, action: FileAction | None, fresh: bool) -> DataFile | None:
-        if action is None:
-            return None
-        vector = action.deletion_vector
-        return DataFile(
-            location,
-            record_count=action.num_records,
-            size=action.size,
-            first_row_id=action.base_row_id,
-            row_version=action.default_row_commit_version,
-            fresh=fresh and action.default_row_commit_version == version,
-            deleted=partial(read_vector, storage, root, vector, location) if vector else None,
-            deleted_count=vector.cardinality if vector else None,
-            partition={
-                name: text or None for name, text in (action.partition_values or {}).items()
-            },
-        )
+    def side(location: str, action: FileAction | None) -> DataFile | None:
+        fresh = appends and action is not None and action.default_row_commit_version == version
+        return action and data_file(storage, root, location, action, fresh)
 
     witnesses: list[Callable[[Totals], RowChanges | None]] = [info.testimony]
     if actions.change_files:
         witnesses.insert(0, partial(_change_feed, storage, root, actions.change_files))
     return Change(
         files=[
-            FileChange(data_file(location, before, False), data_file(location, after, appends))
+            FileChange(side(location, before), side(location, after))
             for location, (before, after) in touched.items()
         ],
         before=definitions[0].layout,
@@ -65,6 +51,23 @@ def describe(
         ids_in_doubt=None if _new_ids_mean_new_rows(info, version, touched) else UNPROMISED,
         doubt=doubt,
         testimony=witnesses,
+    )
+
+
+def data_file(
+    storage: Storage, root: str, location: str, action: FileAction, fresh: bool = False
+) -> DataFile:
+    vector = action.deletion_vector
+    return DataFile(
+        location,
+        record_count=action.num_records,
+        size=action.size,
+        first_row_id=action.base_row_id,
+        row_version=action.default_row_commit_version,
+        fresh=fresh,
+        deleted=partial(read_vector, storage, root, vector, location) if vector else None,
+        deleted_count=vector.cardinality if vector else None,
+        partition={name: text or None for name, text in (action.partition_values or {}).items()},
     )
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from rowline.emitters.change import Totals
+from rowline.emitters.change import Totals, total
 from rowline.emitters.delta.actions import Actions
 from rowline.facets.commit import RowChanges, Stamp, Writer
 
@@ -67,6 +67,18 @@ class CommitInfo:
         metrics = _mapping(self._info.get("operationMetrics"))
         spellings = (s for n in names for s in (n, re.sub("([A-Z])", r"_\1", n).lower()))
         return next((_number(metrics[s]) for s in spellings if s in metrics), None)
+
+    def claims_more_than(self, actions: Actions) -> bool:
+        """Whether the metrics tell of rows that the actions cannot account for."""
+        written = self.metric("numOutputRows", "numAddedRows") or 0
+        if self.verb == "WRITE" and not self.overwrites():
+            held = total([add.num_records for add in actions.adds])
+            return held is not None and held < written
+        changed = (
+            self.metric(f"num{of}") for of in ("DeletedRows", "UpdatedRows", "TargetRowsUpdated")
+        )
+        claims = (written > 0 and self.verb != "MERGE") or any(changed)
+        return claims and not (actions.adds or actions.removes)
 
     def testimony(self, totals: Totals) -> RowChanges | None:
         copied = self.metric("numCopiedRows", "numTargetRowsCopied")

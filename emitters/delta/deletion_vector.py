@@ -35,9 +35,10 @@ def _z85(text: str) -> bytes:
         raise ValueError("it is not Z85 text")
     decoded = bytearray()
     for start in range(0, len(text), 5):
+        # Spark pads the last group with zero bytes. Rust writers lead it with a # for each.
+        digits = text[start : start + 5].lstrip("#")
         word = 0
-        for character in text[start : start + 5]:
-            word = word * 85 + _Z85.index(character)
-        # Delta's own decoder lets a group overflow, and there are tables that rely on it.
-        decoded += (word & 0xFFFFFFFF).to_bytes(4, "big")
+        for digit in digits:
+            word = word * 85 + _Z85.index(digit)
+        decoded += word.to_bytes(len(digits) - 1, "big")
     return bytes(decoded)

@@ -13,8 +13,8 @@ from rowline.emitters.delta.checkpoint import read_checkpoint
 from rowline.emitters.delta.commit_info import CommitInfo
 from rowline.emitters.delta.listing import Listing, commit_name
 from rowline.emitters.delta.snapshot import Definition, Snapshot
-from rowline.emitters.emitter import Entry
-from rowline.emitters.errors import Unknowable
+from rowline.emitters.emitter import Checkup, Entry, sql_name
+from rowline.emitters.errors import Unknowable, damaged
 from rowline.emitters.span import Span, select
 from rowline.emitters.storage import Storage
 from rowline.errors import RowlineError
@@ -23,7 +23,7 @@ from rowline.facets.schema import Schema, schema_changes
 
 STATE_GONE = "the log no longer tells the table's state before this commit"
 REMOVES_UNKNOWN_FILE = "the commit removes a file that the log does not show in the table"
-CHECKSUM_DIFFERS = "the log disagrees with its version checksum, so it is incomplete or edited"
+INCOMPLETE = "the commit disagrees with its own checksum or metrics, so it is cut short or edited"
 
 
 class _Checksum(msgspec.Struct, rename="camel"):
@@ -43,9 +43,29 @@ class DeltaLog:
             raise RowlineError("a Delta table has no branches; leave out --branch")
         versions = select(span, self.listing.latest + 1, self._version, self._times)
         if versions:
-            yield from self._walk(self.snapshot(versions.start - 1), versions[-1])
+            yield from self.walk(self.snapshot(versions.start - 1), versions[-1])
 
-    def _walk(self, snapshot: Snapshot, last: int) -> Iterator[Entry]:
+    def checkup(self, name: str | None) -> Checkup:
+        snapshot = self.snapshot(self.listing.latest)
+        definition = snapshot.definition
+        files = None
+        if snapshot.files is not None:
+            files = [
+                changes.data_file(self.storage, self.root, *each) for each in snapshot.files.items()
+            ]
+        settings = ["'delta.enableRowTracking' = 'true'"]
+        if definition.row_tracking == "suspended":
+            settings.insert(0, "'delta.rowTrackingSuspended' = 'false'")
+        name = name or f"delta.{sql_name([self.root])}"
+        enable = f"ALTER TABLE {name} SET TBLPROPERTIES ({', '.join(settings)})"
+        return Checkup(
+            row_tracking=definition.row_tracking,
+            lineage=definition.layout.lineage,
+            files=files,
+            sql=[] if definition.row_tracking == "enabled" else [enable],
+        )
+
+    def walk(self, snapshot: Snapshot, last: int) -> Iterator[Entry]:
         present = sorted(self.listing.commits)
         while (version := snapshot.version + 1) <= last:
             if version in self.listing.commits:
@@ -74,7 +94,7 @@ class DeltaLog:
     def _time(self, version: int, actions: Actions) -> datetime:
         millis = CommitInfo(actions).timestamp()
         if millis is None:
-            millis = self.storage.modified(f"{self._log}/{commit_name(version)}")
+            millis = self.storage.stat(f"{self._log}/{commit_name(version)}").modified_ms
         return from_millis(millis)
 
     def actions(self, version: int) -> Actions:
@@ -94,7 +114,10 @@ class DeltaLog:
             checkpoint = read_checkpoint(self.storage, self._log, self.listing.checkpoints[base])
             snapshot.apply(self.root, checkpoint)
         for name in names:
-            snapshot.apply(self.root, self._read(name))
+            actions = self._read(name)
+            snapshot.apply(self.root, actions)
+            if CommitInfo(actions).claims_more_than(actions):
+                snapshot.files = None
         if not self._matches_checksum(snapshot):
             snapshot.files = None
         return snapshot
@@ -156,6 +179,10 @@ class DeltaLog:
         """Moves `snapshot` on to the version."""
         actions = self.actions(version)
         info = CommitInfo(actions)
+        cut_short = info.claims_more_than(actions)
+        if cut_short and version == self.listing.latest:
+            cause = "its metrics count rows that no action adds, so it is cut short"
+            raise damaged("log file", f"{self._log}/{commit_name(version)}", cause)
         before, files_before = snapshot.definition, len(snapshot.files or ())
         doubt = STATE_GONE if snapshot.files is None else None
         touched, consistent = snapshot.apply(self.root, actions)
@@ -177,8 +204,8 @@ class DeltaLog:
             doubt or (None if consistent else REMOVES_UNKNOWN_FILE),
         )
         files = change.file_counts()
-        if not self._matches_checksum(snapshot):
-            snapshot.files, change = None, Change(doubt=CHECKSUM_DIFFERS)
+        if cut_short or not self._matches_checksum(snapshot):
+            snapshot.files, change = None, Change(doubt=INCOMPLETE)
         commit = Commit(
             format="delta",
             location=self.root,
@@ -194,7 +221,7 @@ class DeltaLog:
             schema_changes=schema_changes(before.layout.columns, after.layout.columns),
             row_tracking=after.row_tracking,
             writer=info.writer(),
-            files=None if change.doubt == CHECKSUM_DIFFERS else files,
+            files=None if change.doubt == INCOMPLETE else files,
             file_format="parquet",
             lifecycle=changes.lifecycle(info, version, not doubt and removed == files_before),
         )
@@ -204,7 +231,7 @@ class DeltaLog:
         last, definition = snapshot.version, snapshot.definition
         if resumes is None:
             name = self.listing.checkpoints[self.listing.latest][0]
-            time = from_millis(self.storage.modified(f"{self._log}/{name}"))
+            time = from_millis(self.storage.stat(f"{self._log}/{name}").modified_ms)
         else:
             time = self._time(resumes, self.actions(resumes))
         commit = Commit(

@@ -64,7 +64,7 @@ def _pair(old: Iterable[ContentFile], new: Iterable[ContentFile]) -> list[_Pair]
 
     def keyed(files: Iterable[ContentFile]) -> dict[tuple[object, ...], ContentFile]:
         seen: Counter[tuple[object, ...]] = Counter()
-        result = {}
+        result: dict[tuple[object, ...], ContentFile] = {}
         for file in files:
             key = (path_key(file.path), file.offset, file.sequence_number)
             seen[key] += 1

@@ -89,11 +89,11 @@ def with_schema_changes(
     changed_at = 0
     repeats: Counter[str] = Counter()
 
-    def changes(follows: LogEntry | None, head: int | None) -> Iterator[Step]:
+    def changes(follows: LogEntry | None, head: int | None, stem: str) -> Iterator[Step]:
         nonlocal current, changed_at
         for sighting in after.pop(follows, ()):
             if current not in (None, sighting.schema_id):
-                version = f"{-1 if head is None else head}+schema.{sighting.schema_id}"
+                version = f"{stem}{'.' if '+' in stem else '+'}schema.{sighting.schema_id}"
                 repeats[version] += 1
                 version += f".{repeats[version]}" if repeats[version] > 1 else ""
                 changed_at = sighting.timestamp_ms
@@ -102,7 +102,7 @@ def with_schema_changes(
             current = sighting.schema_id
 
     if not steps or steps[0].kind != "gap":
-        yield from changes(None, None)
+        yield from changes(None, None, "-1")
     for step in steps:
         own = table.snapshots[step.after].schema_id if step.after in table.snapshots else None
         if step.kind == "snapshot" and own in table.schemas:
@@ -114,4 +114,4 @@ def with_schema_changes(
             step.schema_id = current
         yield step
         if step.logged:
-            yield from changes(step.logged, step.after)
+            yield from changes(step.logged, step.after, step.version)

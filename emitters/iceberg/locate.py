@@ -17,10 +17,10 @@ def is_metadata_file(location: str) -> bool:
     return location.endswith((".metadata.json", ".metadata.json.gz"))
 
 
-def latest_metadata(storage: Storage, root: str, names: Iterable[str] | None = None) -> str | None:
+def latest_metadata(storage: Storage, root: str) -> str | None:
     """The newest metadata file. Without a catalog that is a guess, so any doubt is an error."""
     folder = f"{root}/metadata"
-    names = storage.list(folder) if names is None else list(names)
+    names = storage.files(folder)
     files = [name for name in names if is_metadata_file(name) and not name.startswith(".")]
     numbers = {n: int(m[1] or m[2]) for n in files if (m := _NUMBERED.fullmatch(n))}
     # A Hadoop table commits by creating vN, so its hint can only lag. A hint that gives a whole

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from rowline.emitters.change import Change, Layout
-from rowline.emitters.emitter import Entry
+from rowline.emitters.emitter import Checkup, Entry, sql_name
 from rowline.emitters.errors import Unknowable
 from rowline.emitters.iceberg import summary
 from rowline.emitters.iceberg.change import changed_files
@@ -56,6 +56,28 @@ class IcebergLog:
         on_main = {step.after for step in main if step.kind == "snapshot"}
         for step in steps[chosen.start : chosen.stop]:
             yield from self._entry(step, "main" if step.after in on_main else branch)
+
+    def checkup(self, name: str | None) -> Checkup:
+        table = self.table
+        head = table.ancestry(table.head())[-1:]
+        listed = (
+            m for snapshot in head for m in self.manifests.of(snapshot) if not m.holds_deletes
+        )
+        # Catalogs lay tables out as database/table or database.db/table.
+        *_, database, folder = ["", *table.root.split("/")]
+        name = name or sql_name([database.removesuffix(".db"), folder])
+        numbered = all(snapshot.first_row_id is not None for snapshot in head)
+        upgraded = table.metadata.format_version >= 3
+        sql = [] if upgraded else [f"ALTER TABLE {name} SET TBLPROPERTIES ('format-version' = '3')"]
+        if not numbered:
+            # The next commit numbers the rows. If it rewrote any, they could not be followed.
+            sql.append(f"INSERT INTO {name} SELECT * FROM {name} LIMIT 0")
+        return Checkup(
+            row_tracking="off" if not upgraded else "enabled" if numbered else "supported",
+            lineage=LINEAGE if upgraded else None,
+            files=[table.data_file(file) for file in self.manifests.live(listed)],
+            sql=sql,
+        )
 
     def _main_steps(self) -> list[Step]:
         return snapshot_steps(self.table, main_log(self.table), self._has_lost_parent)

@@ -34,9 +34,11 @@ def schema_sightings(table: IcebergTable, since_ms: int) -> list[Sighting]:
             revisions.append(revision)
         later = file.timestamp_ms
     return [
-        Sighting(each.last_updated_ms, each.current_schema_id, (each.snapshot_log or [None])[-1])
+        Sighting(
+            each.last_updated_ms, schema_id, each.snapshot_log[-1] if each.snapshot_log else None
+        )
         for each in reversed(revisions)
-        if each.current_schema_id in table.schemas
+        if (schema_id := each.current_schema_id) is not None and schema_id in table.schemas
     ]
 
 

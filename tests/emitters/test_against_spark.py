@@ -1,0 +1,226 @@
+"""Real Spark writes the tables, and its own `_metadata.row_id` or `_row_id` is the right answer."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+import rowline
+from rowline._api import open_table
+from rowline.emitters.diff import diff
+from rowline.emitters.span import Span
+from support import spark
+from support.expected import by_key, by_row_id, counts, id_sets, sizes, transitions
+from support.spark_scenarios import SCENARIOS
+
+# These need more than the common check, and have tests of their own.
+SPECIAL = {"delta_shallow_clone", "delta_vacuum", "iceberg_branch_and_tag", "iceberg_expired"}
+
+
+@pytest.fixture(scope="module")
+def histories(spark_folder):
+    """ROWLINE_TEST_HISTORIES names a folder that `python -m support.spark random` has filled."""
+    folder = os.environ.get("ROWLINE_TEST_HISTORIES")
+    return spark.load(folder) if folder else spark.random_histories(spark_folder)
+
+
+@pytest.fixture(scope="module")
+def scenarios(spark_folder):
+    return spark.scenarios(spark_folder)
+
+
+def moves(oracle, **options):
+    """Our commits, less the schema changes that make no version."""
+    commits = rowline.log(oracle["path"], **options)
+    return [commit for commit in commits if "schema." not in commit.version]
+
+
+def check(oracle, **options):
+    """Returns how many commits had each basis."""
+    commits = moves(oracle, **options)
+    assert [c.table_version for c in commits] == [step["version"] for step in oracle["steps"]]
+    for commit, (step, before, after) in zip(commits, transitions(oracle), strict=True):
+        where = f"{oracle['path']} at {step['version']}: {step['action']}"
+        check_commit(commit.rows, step, before, after, where)
+    return Counter(commit.rows.basis for commit in commits)
+
+
+def check_commit(rows, step, before, after, where):
+    assert rows.net_rows == len(after) - len(before), where
+    assert not rows.renumbered, where
+    keyed = by_key(before, after)
+    if (before or after) and all(row[0] is not None for row in (*before, *after)):
+        assert rows.basis == "row-id", where
+        assert id_sets(rows) == by_row_id(before, after), where
+        assert counts(rows) == sizes(id_sets(rows)), where
+    elif rows.basis == "row-id":
+        # Only one side has ids, so the key says which rows they belong to.
+        assert id_sets(rows) == {
+            "inserted": {row[0] for row in after if row[2]["id"] in keyed["inserted"]},
+            "updated": set(),
+            "deleted": {row[0] for row in before if row[2]["id"] in keyed["deleted"]},
+        }, where
+        assert not keyed["updated"], where
+    elif rows.basis == "unknown":
+        assert counts(rows) == (None, None, None) and rows.reason, where
+    elif rows.basis == "writer" and any(w in step["kind"] for w in ("overwrite", "replace")):
+        # An overwrite deletes and inserts also the rows whose keys come back.
+        assert rows.updated == 0, where
+        assert rows.inserted - len(keyed["inserted"]) == rows.deleted - len(keyed["deleted"]) >= 0
+    else:
+        assert counts(rows) == sizes(keyed), where
+
+
+def test_random_histories(histories):
+    """At every commit our id sets equal the difference of Spark's answers."""
+    bases = sum(map(check, histories.values()), Counter())
+    print(f"{bases.total()} commits: {dict(bases)}")
+    assert bases.total() >= 150
+    assert bases["row-id"] > bases.total() / 2
+
+
+def test_a_key_makes_every_commit_exact(histories):
+    """Also the commits from before row lineage was on, and the rollbacks across that line."""
+    bases = sum((check(oracle, key="id") for oracle in histories.values()), Counter())
+    assert bases.keys() == {"row-id", "key", "files"}
+
+
+def test_any_starting_point_gives_the_same_commits(histories, scenarios):
+    """`--from` loads the state from checkpoints and manifests, and must agree with a full walk."""
+    for oracle in (*list(histories.values())[:8], *scenarios.values()):
+        for commit in rowline.log(oracle["path"]):
+            if commit.kind != "gap":
+                span = {"from_": commit.version, "to": commit.version}
+                assert list(rowline.log(oracle["path"], **span)) == [commit]
+
+
+def test_example_lake(spark_folder):
+    """The demo shows what Spark says, and backfill and compaction change no row."""
+    quiet = []
+    for oracle in spark.example_lake(spark_folder).values():
+        check(oracle)
+        quiet += [c for c in moves(oracle) if c.kind in ("backfill", "maintenance")]
+    assert [c.operation for c in quiet] == ["ROW TRACKING BACKFILL", "OPTIMIZE", "replace"]
+    assert {counts(commit.rows) for commit in quiet} == {(0, 0, 0)}
+
+
+@pytest.mark.parametrize("name", sorted(SCENARIOS.keys() - SPECIAL))
+def test_scenario(scenarios, name):
+    check(scenarios[name])
+    assert "unknown" not in check(scenarios[name], key="id")
+
+
+def test_removing_row_tracking_deletes_nothing(scenarios):
+    commits = moves(scenarios["delta_tracking_dropped"])
+    backfills = [commit for commit in commits if commit.kind == "backfill"]
+    assert {c.operation for c in backfills} == {"ROW TRACKING UNBACKFILL", "ROW TRACKING BACKFILL"}
+    assert {counts(commit.rows) for commit in backfills} == {(0, 0, 0)}
+    assert "suspended" in {commit.row_tracking for commit in commits}
+
+
+def test_the_change_feed_ranks_above_metrics(scenarios):
+    assert check(scenarios["delta_change_feed"])["change-feed"] == 3
+
+
+def test_a_clone_reads_its_source_only_when_allowed(scenarios):
+    oracle = scenarios["delta_shallow_clone"]
+    assert check(oracle, allow_root=oracle["config"]["source"]["path"]) == {"row-id": 2}
+    update = moves(oracle)[-1].rows
+    assert (update.basis, update.row_ids) == ("writer", None)
+    assert "--allow-root" in update.reason
+
+
+def test_after_vacuum_a_commit_keeps_what_is_still_known(scenarios):
+    oracle = scenarios["delta_vacuum"]
+    _, insert, vacuumed, *_, update = moves(oracle)
+    assert id_sets(insert.rows) == by_row_id([], oracle["steps"][1]["rows"])
+    assert (vacuumed.rows.basis, counts(vacuumed.rows)) == ("writer", (0, 1, 0))
+    assert "vacuumed" in vacuumed.rows.reason
+    assert id_sets(update.rows) == by_row_id(*transitions(oracle)[-1][1:])
+
+
+def test_an_expired_parent_gives_a_gap_and_no_full_insert(scenarios):
+    oracle = scenarios["iceberg_expired"]
+    gap, survivor, last = rowline.log(oracle["path"])
+    assert (gap.kind, gap.table_version) == ("gap", oracle["config"]["expired"][-1])
+    assert (survivor.rows.basis, counts(survivor.rows)) == ("unknown", (None, None, None))
+    assert "expired" in survivor.rows.reason
+    assert id_sets(last.rows) == by_row_id(*transitions(oracle)[-1][1:])
+
+
+def test_branches_and_tags(scenarios):
+    """Main has the snapshots that it was fast-forwarded over, and not those of other branches."""
+    oracle = scenarios["iceberg_branch_and_tag"]
+    refs = oracle["config"]["refs"]
+    steps = {step["version"]: step for step in oracle["steps"]} | oracle["config"][
+        "other_snapshots"
+    ]
+    main, draft = moves(oracle), moves(oracle, branch="draft")
+    assert {commit.version for commit in main} == steps.keys() - {refs["draft"]}
+    assert [(c.version, c.branch) for c in draft] == [
+        (refs["first"], "main"),
+        (refs["draft"], "draft"),
+    ]
+    assert moves(oracle, branch="first") == main[:1]
+    for commit in (*main, *draft):
+        step = steps[commit.version]
+        before = steps[step["parent"]]["rows"] if step["parent"] else []
+        assert id_sets(commit.rows) == by_row_id(before, step["rows"])
+    with pytest.raises(rowline.RowlineError, match="never been on main"):
+        moves(oracle, from_=refs["draft"])
+
+
+def test_a_cherry_pick_is_one_load(scenarios):
+    oracle = scenarios["iceberg_cherry_pick"]
+    commits, staged = moves(oracle), oracle["config"]["staged"]
+    assert staged not in [commit.version for commit in commits]
+    assert [c.rows.inserted for c in commits if c.source_version == staged] == [2]
+
+
+def test_a_rollback_gets_an_event_of_its_own(scenarios):
+    commits = moves(scenarios["iceberg_roll_forward"])
+    assert [c.kind for c in commits] == ["data"] * 3 + ["rollback"] * 2 + ["data"]
+    assert len({commit.version for commit in commits}) == len(commits)
+
+
+@pytest.mark.parametrize(
+    ("name", "narrow"), [("delta_schema_changes", "integer"), ("iceberg_schema_changes", "int")]
+)
+def test_schema_history(scenarios, name, narrow):
+    """The changes are those of the scenario's ALTER statements, each in a commit of its own."""
+    commits = [c for c in rowline.log(scenarios[name]["path"]) if c.schema_changes]
+    changes = [
+        (c.change, c.column, c.before, c.after) for each in commits for c in each.schema_changes
+    ]
+    assert changes == [
+        ("rename", "place.town", "city", "town"),
+        ("add", "place.country", None, "string"),
+        ("drop", "place.zip", narrow, None),
+        ("type", "amount", narrow, "long"),
+    ]
+    assert [(c.kind, counts(c.rows)) for c in commits] == [("metadata", (0, 0, 0))] * 4
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "delta_schema_changes",
+        "delta_special_paths",
+        "iceberg_schema_changes",
+        "iceberg_orc",
+        "iceberg_avro",
+        "iceberg_variant",
+    ],
+)
+def test_the_diff_by_key_reads_what_spark_wrote(scenarios, name):
+    """With the ids hidden from it, the key finds the same changes across schema changes."""
+    table, keyed = open_table(scenarios[name]["path"], ()), 0
+    for entry in table.log.entries(Span()):
+        exact = table.resolve(entry, None).rows
+        change = entry.change
+        blind = replace(change, before=change.before._replace(lineage=None))
+        rows = diff(table.storage, blind, [("id",)])
+        keyed += rows.basis == "key"
+        assert (counts(rows), rows.copied) == (counts(exact), exact.copied)
+    assert keyed
