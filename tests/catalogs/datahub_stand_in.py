@@ -18,6 +18,7 @@ class DataHubStandIn:
         self.url = None
         self.prefix = ""
         self.token = None
+        self.database_up = True
         self.failures = {}
         """The status to answer at LINEAGE or PROPOSALS, in place of taking the request."""
         self.events = []
@@ -48,6 +49,8 @@ class DataHubStandIn:
             return 200, {"noCode": "true"}
         if headers["X-RestLi-Protocol-Version"] != "2.0.0":
             return 400, {"status": 400, "message": "not Rest.li 2.0.0"}
+        if not self.database_up:
+            return 500, {"status": 500, "message": "no connection to the database"}
         if (method, target) == ("POST", PROPOSALS):
             request = json.loads(body)
             self._take_proposal(request["proposal"])

@@ -99,6 +99,7 @@ class MarquezStandIn:
         for dataset in event.get("outputs") or []:
             self._keep_dataset(dataset, time, run_id, becomes_current=not has_run)
         if event.get("eventType") == "COMPLETE":
+            # If a run made two versions of one dataset, the real server picks either.
             for dataset, version in self._written.get(run_id, {}).values():
                 dataset.current = version
 

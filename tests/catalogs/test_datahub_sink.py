@@ -232,6 +232,18 @@ def test_outage_of_one_route(datahub, route):
     assert (len(datahub.events), len(datahub.operations(URN))) == (1, 1)
 
 
+def test_database_outage(datahub):
+    """A 500 for a commit's aspects is an outage if reads fail too, and only then."""
+    datahub.database_up = False
+    with pytest.raises(UnavailableError, match="cannot read"):
+        send_to(datahub.sink_url, commit())
+
+    datahub.database_up, datahub.failures[PROPOSALS] = True, 500
+    with pytest.raises(SinkError) as failure:
+        send_to(datahub.sink_url, commit())
+    assert type(failure.value) is SinkError
+
+
 def test_token_and_base_path(datahub, monkeypatch):
     """Every request has the token and the URL's path. A wrong token pauses, and is not shown."""
     datahub.prefix, datahub.token = "/api/gms", "right-token"

@@ -81,7 +81,7 @@ def test_delta_lake_source_with_relative_path(datahub, acryl, tmp_path):
     assert [urn_used(datahub, event, urn="source", base_path=tmp_path)] == expected
 
 
-@pytest.mark.parametrize("namespace", ["s3://lake", f"abfss://{AZURE}", "gs://lake"])
+@pytest.mark.parametrize("namespace", ["s3://lake", f"abfss://{AZURE}", "az://raw", "gs://lake"])
 def test_delta_lake_source_in_object_stores(datahub, acryl, tmp_path, namespace):
     """The URN is the one that the delta-lake source's own code gives to such a location."""
     write_deltalake(tmp_path, ROWS)
@@ -89,6 +89,8 @@ def test_delta_lake_source_in_object_stores(datahub, acryl, tmp_path, namespace)
     if namespace.startswith("s3"):
         # The source builds an S3 client, which it has no cause to use here.
         config["s3"] = {"aws_config": {"aws_endpoint_url": datahub.url, "aws_region": "us-east-1"}}
+    if namespace.startswith("az"):
+        config["azure"] = {"account_name": "account", "account_key": "dummy"}
     event = commit_event(namespace=namespace, name="sales/orders")
     assert urn_used(datahub, event, urn="source") == acryl("remote_delta_urn", tmp_path, config)
 

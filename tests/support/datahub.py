@@ -54,15 +54,15 @@ def _python():
     python, done = folder / "bin" / "python", folder / "installed"
     if done.exists() and python.exists():
         return python
-    if uv := shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv"):
-        create, install = ["--without-pip"], [uv, "pip", "install", "--python", python]
-    else:
-        create, install = [], [python, "-m", "pip", "install"]
+    # pip spends many minutes resolving these extras, so it only fetches uv.
+    uv = shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv")
+    commands = [[sys.executable, "-m", "venv", "--clear", folder]]
+    if not uv:
+        commands.append([python, "-m", "pip", "install", "uv"])
+        uv = folder / "bin" / "uv"
+    commands.append([uv, "pip", "install", "--python", python, "-r", REQUIREMENTS])
     environment = {"UV_SYSTEM_CERTS": "1", **os.environ}
-    for command in (
-        [sys.executable, "-m", "venv", "--clear", *create, folder],
-        [*install, "--quiet", "-r", REQUIREMENTS],
-    ):
+    for command in commands:
         step = subprocess.run(command, env=environment, capture_output=True, text=True)
         if step.returncode:
             pytest.skip(f"needs acryl-datahub, which did not install: {step.stderr[-300:]}")

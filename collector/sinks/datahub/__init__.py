@@ -3,7 +3,7 @@
 import json
 from urllib.parse import quote
 
-from rowline.collector.sinks import Address, RejectedError
+from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
 from rowline.collector.sinks.datahub import _aspects
 from rowline.collector.sinks.datahub._commit import Commit, read_commit
 from rowline.collector.sinks.datahub._urns import Urns
@@ -12,6 +12,7 @@ from rowline.collector.sinks.http import LINEAGE_PATH, HttpClient
 __all__ = ["DataHubSink"]
 
 _RESTLI = {"X-RestLi-Protocol-Version": "2.0.0"}
+_ANY_DATASET = "urn:li:dataset:(urn:li:dataPlatform:file,rowline,PROD)"
 
 
 class DataHubSink:
@@ -27,6 +28,11 @@ class DataHubSink:
                 self._send_counts(commit)
         except RejectedError as error:
             refusal = error
+        except UnavailableError:
+            raise
+        except SinkError:
+            self._check_database()
+            raise
         self._client.post(f"/openapi/openlineage{LINEAGE_PATH}", event)
         if refusal:
             raise RejectedError(f"DataHub has the event but not its row counts: {refusal}")
@@ -36,6 +42,14 @@ class DataHubSink:
         self._propose(_aspects.operation(urn, commit))
         if not _aspects.shows_later_commit(self._properties(urn), commit):
             self._propose(_aspects.properties_patch(urn, commit))
+
+    def _check_database(self) -> None:
+        # The OpenLineage endpoint only queues its work, so it may take other events while the
+        # database is down. Those would make every commit look like a bad event.
+        try:
+            self._properties(_ANY_DATASET)
+        except SinkError as failure:
+            raise UnavailableError(f"DataHub cannot read its datasets: {failure}") from None
 
     def _propose(self, proposal: dict[str, object]) -> None:
         # Synchronous, so that a refusal comes back and the next commit reads what this one wrote.

@@ -68,7 +68,7 @@ class Urns:
             return location.removeprefix(base)
         if scheme == "s3":
             return _joined(authority, commit.name)
-        if scheme == "abfss":
+        if scheme in ("abfss", "az"):
             return _joined(authority.partition("@")[0], commit.name)
         return location
 
