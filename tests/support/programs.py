@@ -1,0 +1,74 @@
+"""Programs from conda-forge and npm, installed into .cache/ on first use, and run as servers."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+
+import pytest
+import urllib3
+
+from support.endpoint import wait_until
+from support.shared import REPOSITORY
+
+CACHE = REPOSITORY / ".cache"
+
+
+def from_conda(package, program):
+    """The path of a program in a conda-forge package, such as `seaweedfs=4.18`."""
+    folder = CACHE / package.partition("=")[0]
+    create = ["micromamba", "create", "-q", "-y", "-p", folder, "-c", "conda-forge", package]
+    return _installed(folder / "bin" / program, create)
+
+
+def from_npm(package, program):
+    """The path of a program in an npm package, such as `azurite@3.35.0`."""
+    folder = CACHE / package.partition("@")[0]
+    install = ["npm", "install", "--prefix", folder, "--no-audit", "--ignore-scripts", package]
+    return _installed(folder / "node_modules" / ".bin" / program, install)
+
+
+def _installed(program, command):
+    if not program.exists():
+        if not shutil.which(command[0]):
+            pytest.skip(f"needs {command[0]}, to install {command[-1]}")
+        step = subprocess.run(command, capture_output=True, text=True)
+        if step.returncode:
+            pytest.skip(f"needs {command[-1]}, which did not install: {step.stderr[-300:]}")
+    return program
+
+
+@contextlib.contextmanager
+def running(command, folder, url, env=None):
+    """Runs a server in `folder` for the length of the block, once `url` gives any answer."""
+    log = folder / "server.log"
+    options = {"cwd": folder, "env": os.environ | (env or {}), "stderr": subprocess.STDOUT}
+
+    def answers():
+        assert child.poll() is None, log.read_text()[-4000:]
+        with contextlib.suppress(urllib3.exceptions.HTTPError):
+            return urllib3.request("GET", url, retries=False, timeout=60).status
+
+    with log.open("ab") as output, subprocess.Popen(command, stdout=output, **options) as child:
+        try:
+            wait_until(answers, f"{command[0]} to start", seconds=300)
+            yield child
+        finally:
+            child.kill()
+
+
+def shared(request, start):
+    """What the context manager `start(folder)` gives, entered once for the whole test run.
+
+    A session fixture would start again for each module that imports it.
+    """
+    started = request.config.stash.setdefault(_STARTED, {})
+    if start not in started:
+        folder = request.getfixturevalue("tmp_path_factory").mktemp(start.__name__.strip("_"))
+        stack = contextlib.ExitStack()
+        request.config.add_cleanup(stack.close)
+        started[start] = stack.enter_context(start(folder))
+    return started[start]
+
+
+_STARTED = pytest.StashKey()
