@@ -1,10 +1,10 @@
 """Events straight to sinks, with no queue between."""
 
+import threading
 import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from queue import Queue
+from contextlib import suppress
+from queue import Full, Queue
 
 from rowline.collector.envelope import EnvelopeError, read_envelope
 from rowline.collector.routes import Route, open_routes
@@ -28,23 +28,24 @@ def send(events: Iterable[bytes], sinks: Sequence[str]) -> int:
     if not sinks:
         raise RowlineError("no sink to send to; give one with --sink URL")
     count = 0
-    with open_routes(sinks) as routes, ThreadPoolExecutor(len(routes)) as pool:
+    with open_routes(sinks) as routes:
         senders = [_Sender(route) for route in routes]
         try:
-            with ExitStack() as stack:
-                for sender in senders:
-                    stack.callback(pool.submit(sender.run).result)
-                    stack.callback(sender.pending.put, None)
-                for count, event in enumerate(events, 1):
-                    _offer(count, event, senders)
-                    if all(sender.gave_up for sender in senders):
-                        break
-        except RowlineError as error:
-            if problems := _problems(senders):
+            for count, event in enumerate(events, 1):
+                _offer(count, event, senders)
+                if all(sender.gave_up for sender in senders):
+                    break
+        except Exception as error:
+            problems = _finish(senders)
+            if problems and isinstance(error, RowlineError):
                 raise RowlineError(f"{error}; also {problems}") from error
             raise
-    if problems := _problems(senders):
-        raise RowlineError(problems)
+        except BaseException:
+            for sender in senders:
+                sender.abandon()
+            raise
+        if problems := _finish(senders):
+            raise RowlineError(problems)
     return count
 
 
@@ -58,8 +59,8 @@ def _offer(number: int, event: bytes, senders: list["_Sender"]) -> None:
             sender.pending.put((number, event))
 
 
-def _problems(senders: list["_Sender"]) -> str:
-    return "; ".join(problem for sender in senders for problem in sender.problems())
+def _finish(senders: list["_Sender"]) -> str:
+    return "; ".join(problem for sender in senders for problem in sender.finish())
 
 
 class _Sender:
@@ -71,8 +72,10 @@ class _Sender:
         self.gave_up = ""
         self._rejected: list[int] = []
         self._first_rejection = ""
+        self._thread = threading.Thread(target=self._run, name="sink", daemon=True)
+        self._thread.start()
 
-    def run(self) -> None:
+    def _run(self) -> None:
         sink = self.route.sink
         while True:
             taken = [self.pending.get()]
@@ -104,7 +107,16 @@ class _Sender:
             time.sleep(max(delay, min(asked, _MAX_RETRY_AFTER)))
         return attempt(self.route.sink, event)
 
-    def problems(self) -> list[str]:
+    def abandon(self) -> None:
+        """Stop without waiting, as Ctrl-C asks."""
+        self.gave_up = "was interrupted"
+        with suppress(Full):
+            self.pending.put_nowait(None)
+
+    def finish(self) -> list[str]:
+        """Wait for the last event, and say what was not delivered."""
+        self.pending.put(None)
+        self._thread.join()
         found = []
         if self._rejected:
             numbers = ", ".join(map(str, self._rejected[:_LISTED_REJECTIONS]))

@@ -82,7 +82,7 @@ def create_server(app: Starlette, tls_cert: Path | None, tls_key: Path | None) -
         lifespan="off",
         ws="none",
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=10,
+        timeout_graceful_shutdown=5,
     )
     try:
         config.load()

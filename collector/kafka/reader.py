@@ -17,6 +17,7 @@ from rowline.collector.queues import READ_BYTES, READ_EVENTS, ReassignedError, R
 
 _POLL_MS = 100
 _SESSION_MS = 10_000
+_JOIN_SECONDS = 30
 
 log = structlog.get_logger()
 
@@ -26,12 +27,15 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self.fired = threading.Event()
+        self.joining_since: float | None = time.monotonic()
 
     def on_partitions_revoked(self, revoked: object) -> None:
         self.fired.set()
+        self.joining_since = self.joining_since or time.monotonic()
 
     def on_partitions_assigned(self, assigned: object) -> None:
         self.fired.set()
+        self.joining_since = None
 
 
 class KafkaReader:
@@ -47,6 +51,8 @@ class KafkaReader:
                 group_id=group, session_timeout_ms=_SESSION_MS, heartbeat_interval_ms=1000
             )
             self._consumer.subscribe([topic.name], listener=self._listener)
+            # Without this the first join assigns nothing, and a second one follows.
+            self._consumer.partitions_for_topic(topic.name)
 
     def _connect(self, **settings: Any) -> KafkaConsumer:
         return KafkaConsumer(
@@ -87,6 +93,7 @@ class KafkaReader:
     def _poll(self, *, fetch: bool) -> None:
         (self._consumer.resume if fetch else self._consumer.pause)(*self._consumer.assignment())
         polled = self._consumer.poll(_POLL_MS if fetch else 0, max_records=READ_EVENTS)
+        self._see_join_through()
         if self._listener.fired.is_set():
             raise ReassignedError
         for partition in self._next:
@@ -102,6 +109,15 @@ class KafkaReader:
                 position = self._consumer.position(partition, timeout_ms=_POLL_MS)
                 if position is not None:
                     self._skip_to(partition, position)
+
+    def _see_join_through(self) -> None:
+        """kafka-python misses a join that ends between two polls, and may then never join again."""
+        until = time.monotonic() + 2
+        while (since := self._listener.joining_since) and time.monotonic() < until:
+            if time.monotonic() - since > _JOIN_SECONDS:
+                raise KafkaTimeoutError("could not join the consumer group")
+            # Anything that this returns is read again after the rewind.
+            self._consumer.poll(5 * _POLL_MS)
 
     def _skip_to(self, partition: TopicPartition, offset: int) -> None:
         """Account for a jump, which is harmless if it only passes transaction markers."""

@@ -64,7 +64,7 @@ def read_environment(environment: Mapping[str, str], names: Collection[str]) -> 
 
 def _is_own_secret(variable: str) -> bool:
     """A name that the user chose for a `token_env` or `password_env`, and no slip for ours."""
-    slip = difflib.get_close_matches(variable, _TOKENS, cutoff=0.93)
+    slip = difflib.get_close_matches(variable, _TOKENS, cutoff=0.92)
     return variable.endswith(("_TOKEN", "_PASSWORD")) and not slip
 
 

@@ -33,6 +33,7 @@ class Endpoint:
         self.answer = lambda request: 201
         self.requests = []
         self.events = []
+        self.connections = 0
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.endpoint = self
         if tls:
@@ -62,6 +63,10 @@ class Endpoint:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
+    def verify_request(self, request, client_address):
+        self.endpoint.connections += 1
+        return True
+
     def handle_error(self, request, client_address):
         """Tests kill clients in mid-request."""
 
@@ -78,9 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionError
         if self.headers["Content-Encoding"] == "gzip":
             body = gzip.decompress(body)
-        request = SimpleNamespace(
-            path=self.path, headers=self.headers, body=body, client=self.client_address
-        )
+        request = SimpleNamespace(path=self.path, headers=self.headers, body=body)
         endpoint.requests.append(request)
         answer = endpoint.answer(request)
         if answer is None:

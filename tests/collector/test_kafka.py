@@ -1,0 +1,225 @@
+import json
+import uuid
+
+import pytest
+from kafka import KafkaProducer, TopicPartition
+from openlineage.client import OpenLineageClient, event_v2
+
+from rowline.collector.collector import Collector
+from rowline.collector.kafka import chunks
+from rowline.collector.send import send
+from rowline.errors import RowlineError
+from rowline.testing.sinks import SinkContract
+from support.endpoint import wait_until
+from support.events import event, first_arrivals, labels, large_event, lines, public_events
+from support.kafka import PASSWORD, USER, kafka  # noqa: F401
+from support.processes import Process, Server, run
+
+# ruff: noqa: F811
+
+
+def forwarded(tmp_path, url):
+    with Collector(tmp_path / "state", url) as collector:
+        collector.forward([(tmp_path / "out.jsonl").as_uri()])
+    return lines(tmp_path / "out.jsonl")
+
+
+def produce(kafka, topic, *records):
+    with KafkaProducer(bootstrap_servers=kafka.server) as producer:
+        for value, headers in records:
+            producer.send(topic, value, key=b"key", headers=headers).get(60)
+
+
+def expire(kafka, topic, before):
+    with kafka.admin() as admin:
+        admin.delete_records({TopicPartition(topic, 0): before})
+
+
+class TopicReceiver:
+    def __init__(self, kafka):
+        self._kafka = kafka
+        self._topic = kafka.topic()
+        self.url = kafka.url(self._topic)
+
+    def run_ids(self):
+        return [json.loads(r.value)["run"]["runId"] for r in self._kafka.records(self._topic)]
+
+    def outage(self):
+        return self._kafka.refusing_writes(self._topic)
+
+
+class TestKafkaSink(SinkContract):
+    @pytest.fixture
+    def receiver(self, kafka):
+        return TopicReceiver(kafka)
+
+
+def test_public_and_large_events_pass_unchanged(kafka, tmp_path, endpoint):
+    """Intake, a broker with the default 1 MiB limit, a topic made on demand, and two sinks."""
+    events = [*public_events(), large_event("large", 33 << 20), event("after")]
+    queue = kafka.url(f"new-{uuid.uuid4().hex}")
+    with Server("--queue", queue, "--sink", "file:out.jsonl", cwd=tmp_path) as server:
+        assert {server.post(body).status for body in events} == {200}
+        wait_until(lambda: b'lag{sink="file:out.jsonl"} 0.0' in server.get("/metrics").data)
+        assert server.terminate() == 0
+    late = run("forward", "--once", "--queue", queue, "--sink", endpoint.url, cwd=tmp_path)
+    assert late.returncode == 0, late.stderr
+    assert lines(tmp_path / "out.jsonl") == list(dict.fromkeys(events))
+    assert sorted(endpoint.events) == sorted(set(events))
+
+
+def test_a_crash_between_chunks_blocks_nothing(kafka, tmp_path):
+    """The event was never acknowledged; its chunks are passed over, and the retry arrives."""
+    topic, large = kafka.topic(), large_event("large", 3 << 20)
+    produce(kafka, topic, *list(chunks.split(large))[:2])
+    send([event("small")], [kafka.url(topic)])
+    assert labels(forwarded(tmp_path, kafka.url(topic))) == ["small"]
+    send([large], [kafka.url(topic)])
+    assert forwarded(tmp_path, kafka.url(topic)) == [event("small"), large]
+
+
+def test_chunks_may_be_interleaved_and_span_a_restart(kafka, tmp_path):
+    """Other writers' records lie between the chunks, and the cursor is already past them."""
+    topic, large = kafka.topic(), large_event("large", 1 << 20)
+    first, second = chunks.split(large)
+    produce(kafka, topic, first, (event("between"), []), second)
+    assert labels(forwarded(tmp_path, kafka.url(topic))) == ["between"]
+    produce(kafka, topic, (chunks.write_manifest(large, [0, 2]), chunks.MANIFEST_HEADERS))
+    assert forwarded(tmp_path, kafka.url(topic)) == [event("between"), large]
+
+
+def test_a_late_sink_never_gets_part_of_an_event(kafka, tmp_path):
+    """Retention has taken the first chunk: that is reported, and the rest goes on."""
+    topic = kafka.topic()
+    send([large_event("large", 2 << 20), event("after")], [kafka.url(topic)])
+    expire(kafka, topic, before=1)
+    with pytest.raises(RowlineError, match="Kafka deleted 1 records"):
+        forwarded(tmp_path, kafka.url(topic))
+    assert labels(lines(tmp_path / "out.jsonl")) == ["after"]
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_retention_overtaking_a_cursor_is_reported(kafka, tmp_path, logs, kept):
+    """In the log, in the status, and as a failure of a run that was to catch up; once."""
+    topic = kafka.topic()
+    url = kafka.url(topic)
+    send([event(0)], [url])
+    forwarded(tmp_path, url)
+    send(map(event, range(1, 6)), [url])
+    expire(kafka, topic, before=6 - kept)
+    with pytest.raises(RowlineError, match=f"Kafka deleted {5 - kept} records before file:"):
+        forwarded(tmp_path, url)
+    assert labels(forwarded(tmp_path, url)) == [0, *range(6 - kept, 6)]
+    assert [e["records"] for e in logs if e["event"] == "events_lost"] == [5 - kept]
+    with Collector(tmp_path / "state", url) as collector:
+        assert collector.status()[0].totals.lost == 5 - kept
+
+
+def test_a_newer_record_format_stops_the_cursor(kafka, tmp_path, endpoint):
+    topic = kafka.topic()
+    produce(kafka, topic, (b"?", [("rowline.format", b"2")]))
+    with Collector(tmp_path, kafka.url(topic)) as collector:
+        with pytest.raises(RowlineError, match="newer than 1; upgrade rowline"):
+            collector.forward([endpoint.url], patience=0)
+        assert collector.status()[0].lag == 1
+
+
+def test_it_reads_what_the_stock_kafka_transport_writes(kafka, tmp_path):
+    """Over several partitions, each job in order. What is no event becomes a dead letter."""
+    pytest.importorskip("confluent_kafka")
+    topic = kafka.topic(partitions=3)
+    settings = {"type": "kafka", "topic": topic, "config": {"bootstrap.servers": kafka.server}}
+    client = OpenLineageClient(config={"transport": settings})
+    produce(kafka, topic, (b"not json", []), (None, []))
+    runs = {f"job {number}": event_v2.Run(str(uuid.uuid4())) for number in range(9)}
+    for state in (event_v2.RunState.START, event_v2.RunState.COMPLETE):
+        for job, its_run in runs.items():
+            fields = {"run": its_run, "job": event_v2.Job("tests", job), "eventType": state}
+            client.emit(event_v2.RunEvent(eventTime="2026-01-31T12:00:00Z", **fields))
+    client.close()
+    arrived = forwarded(tmp_path, kafka.url(topic))
+    written = kafka.records(topic)
+    assert len({record.partition for record in written}) > 1
+    assert set(arrived) == {record.value for record in written} - {b"not json", None}
+    for job in runs:
+        states = [e["eventType"] for e in map(json.loads, arrived) if e["job"]["name"] == job]
+        assert states == ["START", "COMPLETE"]
+    assert run("dlq", "show", 1, "--state", "state", cwd=tmp_path).stdout == b"not json\n"
+
+
+def test_one_partition_keeps_every_order_unless_told_to_spread(kafka):
+    events = [event(number, job=f"job {number % 8}") for number in range(32)]
+    together, spread = kafka.topic(partitions=3), kafka.topic(partitions=3)
+    send(events, [kafka.url(together), kafka.url(spread) + "?partition_by=job"])
+    assert [(r.partition, r.value) for r in kafka.records(together)] == [(0, e) for e in events]
+    places = {(json.loads(r.value)["job"]["name"], r.partition) for r in kafka.records(spread)}
+    assert len(places) == 8
+    assert len({partition for _, partition in places}) > 1
+
+
+def test_forwarders_share_partitions_and_hand_them_over(kafka, tmp_path, endpoint):
+    url = kafka.url(kafka.topic(partitions=4)) + "?partition_by=job"
+    events = [event(n, [f"table {n % 8}"], job=f"job {n % 8}") for n in range(600)]
+    forward = ("forward", "--queue", url, "--sink", endpoint.url, "--state")
+
+    def pass_through(start, end):
+        send(events[start:end], [url])
+        wait_until(lambda: len(first_arrivals(endpoint.events)) == end)
+
+    with Process(*forward, "one", cwd=tmp_path) as one:
+        pass_through(0, 200)
+        with Process(*forward, "two", cwd=tmp_path):
+            wait_until(lambda: kafka.members(url, endpoint.url) == 2)
+            pass_through(200, 400)
+            assert one.terminate() == 0
+            pass_through(400, 600)
+    arrived = first_arrivals(endpoint.events)
+    assert sorted(arrived, key=lambda n: n % 8) == sorted(range(600), key=lambda n: n % 8)
+
+
+def test_a_compacted_topic_is_refused(kafka, tmp_path):
+    """Compaction would delete events that were acknowledged."""
+    url = kafka.url(kafka.topic(**{"cleanup.policy": "compact"}))
+    with Collector(tmp_path, url) as collector, pytest.raises(RowlineError, match="InvalidRecord"):
+        collector.put([event(0)])
+
+
+def test_forwarding_from_a_misspelt_topic_does_not_create_it(kafka, tmp_path):
+    with pytest.raises(RowlineError, match=r"lineaeg .*does not exist"):
+        forwarded(tmp_path, kafka.url("lineaeg"))
+    with kafka.admin() as admin:
+        assert "lineaeg" not in admin.list_topics()
+
+
+def test_a_forgotten_sink_is_filled_again(kafka, tmp_path):
+    url = kafka.url()
+    send([event(0)], [url])
+    forwarded(tmp_path, url)
+    with Collector(tmp_path / "state", url) as collector:
+        collector.forget(collector.status()[0].sink)
+    assert labels(forwarded(tmp_path, url)) == [0, 0]
+
+
+@pytest.mark.parametrize("security", ["PLAIN", "SCRAM-SHA-512", "mutual TLS"])
+def test_sasl_and_tls(kafka, tmp_path, monkeypatch, security):
+    monkeypatch.setenv("KAFKA_PASSWORD", PASSWORD)
+    server, options = kafka.sasl_server, f"sasl={security}&user={USER}&password_env=KAFKA_PASSWORD"
+    if security == "mutual TLS":
+        server, options = kafka.tls_server, f"cert_file={kafka.certificate}&key_file={kafka.key}"
+    url = f"kafka://{server}/{kafka.topic()}?tls=true&ca_file={kafka.certificate}&{options}"
+    events = [event(0), large_event(1, 1 << 20)]
+    send(events, [url])
+    assert forwarded(tmp_path, url) == events
+
+
+@pytest.mark.parametrize(("trusted", "cause"), [(True, "authentication"), (False, "certificate")])
+def test_a_failed_login_says_why_and_shows_no_password(kafka, tmp_path, trusted, cause):
+    """Not even in debug logs."""
+    (tmp_path / "password").write_text("not-the-password\n")
+    url = f"kafka://{kafka.sasl_server}/events?tls=true&sasl=PLAIN&user={USER}"
+    url += "&password_file=password" + (f"&ca_file={kafka.certificate}" if trusted else "")
+    forward = ("forward", "--once", "--queue", url, "--sink", "file:out.jsonl")
+    done = run("--log-level", "debug", *forward, cwd=tmp_path)
+    assert done.returncode == 1
+    assert cause in done.stderr.splitlines()[-1].lower()
+    assert "not-the-password" not in done.stderr
