@@ -5,6 +5,8 @@ from typing import Any
 import attrs
 from openlineage.client import event_v2 as core
 from openlineage.client import facet_v2 as standard
+from openlineage.client.facet_v2 import lifecycle_state_change_dataset as lifecycle
+from openlineage.client.facet_v2 import output_statistics_output_dataset as statistics
 
 from rowline.facets.events import PRODUCER, SCHEMA_URLS, Json
 
@@ -31,7 +33,8 @@ class RowlineRowLineageDatasetFacet(standard.DatasetFacet):
     basis: str
     inserted: int | None = None
     updated: int | None = None
-    deleted: int | None = None
+    # The base class's `_deleted` has taken the argument name.
+    deleted: int | None = attrs.field(default=None, alias="deleted_rows")
     copied: int | None = None
     netRows: int | None = None
     rowIds: Json | None = None
@@ -43,8 +46,8 @@ class RowlineRowLineageDatasetFacet(standard.DatasetFacet):
 _CLASSES: dict[str, Any] = {
     "datasetType": standard.dataset_type_dataset.DatasetTypeDatasetFacet,
     "jobType": standard.job_type_job.JobTypeJobFacet,
-    "lifecycleStateChange": standard.lifecycle_state_change_dataset.LifecycleStateChangeDatasetFacet,
-    "outputStatistics": standard.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet,
+    "lifecycleStateChange": lifecycle.LifecycleStateChangeDatasetFacet,
+    "outputStatistics": statistics.OutputStatisticsOutputDatasetFacet,
     "processing_engine": standard.processing_engine_run.ProcessingEngineRunFacet,
     "schema": standard.schema_dataset.SchemaDatasetFacet,
     "storage": standard.storage_dataset.StorageDatasetFacet,
@@ -85,6 +88,8 @@ def _facet(key: str, body: Json) -> Any:
     values = {name: value for name, value in body.items() if not name.startswith("_")}
     if key == "schema":
         values["fields"] = _fields(body)
+    elif key == "rowline_rowLineage":
+        values["deleted_rows"] = values.pop("deleted", None)
     elif key == "symlinks":
         values["identifiers"] = [
             standard.symlinks_dataset.Identifier(**each) for each in body["identifiers"]
@@ -92,7 +97,9 @@ def _facet(key: str, body: Json) -> Any:
     elif key == "tags":
         values["tags"] = [standard.tags_run.TagsRunFacetFields(**each) for each in body["tags"]]
     elif key == "lifecycleStateChange":
-        values[key] = standard.lifecycle_state_change_dataset.LifecycleStateChange(body[key])
+        values[key] = lifecycle.LifecycleStateChange(body[key])
+        if previous := body.get("previousIdentifier"):
+            values["previousIdentifier"] = lifecycle.PreviousIdentifier(**previous)
     facet = _CLASSES[key](producer=PRODUCER, **values)
     # The client would put in the schema versions of its own release.
     facet._schemaURL = SCHEMA_URLS[key]

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from pyroaring import BitMap64
 
+from rowline.facets.names import DatasetName
 from rowline.facets.schema import Schema, SchemaChange
 
 Basis = Literal["row-id", "key", "files", "change-feed", "writer", "unknown"]
@@ -104,3 +105,4 @@ class Commit(Struct, frozen=True, kw_only=True):
     sequence_number: int | None = None
     branch: str | None = None
     source_version: str | None = None  # the version that was cherry-picked, restored or cloned
+    previous_name: DatasetName | None = None  # in the catalog, before a RENAME

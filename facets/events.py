@@ -123,13 +123,16 @@ def _known(**values: object) -> Json:
 
 
 def _dataset_facets(commit: Commit, save: row_ids.SaveEvidence | None) -> Json:
-    lifecycle = commit.lifecycle or ("ALTER" if commit.schema_changes else None)
+    lifecycle = _known(
+        lifecycleStateChange=commit.lifecycle or ("ALTER" if commit.schema_changes else None),
+        previousIdentifier=commit.previous_name and commit.previous_name._asdict(),
+    )
     return _facets(
         version={"datasetVersion": commit.table_version or commit.version},
         schema={} if commit.schema is None else {"fields": _fields(commit.schema)},
         storage=_known(storageLayer=commit.format, fileFormat=commit.file_format),
         datasetType={"datasetType": "TABLE"},
-        lifecycleStateChange={"lifecycleStateChange": lifecycle} if lifecycle else None,
+        lifecycleStateChange=lifecycle or None,
         rowline_snapshot=_snapshot_facet(commit),
         rowline_rowLineage=_row_lineage_facet(commit.rows, save),
     )

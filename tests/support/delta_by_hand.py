@@ -47,7 +47,7 @@ class HandWrittenTable:
         self.commit(actions=[{"protocol": protocol}, {"metaData": metadata}])
 
     def write(self, stored, row_group_size=None):
-        """The `add` of a new file for the next commit. `stored` has an (id, version) for each row."""
+        """The `add` of a new file for the next commit. `stored` has each row's (id, version)."""
         columns = {"n": pa.array(range(len(stored)), pa.int64())}
         for place, name in enumerate((ROW_ID, ROW_VERSION)):
             if any(row[place] is not None for row in stored):

@@ -42,8 +42,8 @@ def show_history(console: Console, records: Iterable[Record]) -> int:
 
 def _headline(record: Record) -> Text:
     version, _, step = record["version"].partition("+")
-    words = {"rollback": "rollback", "schema": "schema change", "gap": "missing history"}
-    operation = record.get("operation") or words.get(step.partition(".")[0], "(no operation)")
+    words = {"rollback": "rollback", "metadata": "schema change", "gap": "missing history"}
+    operation = record.get("operation") or (words.get(record["kind"]) if step else "(no operation)")
     time = record["committedAt"][:19].replace("T", " ")
     line = Text.assemble((version, "bold cyan"), "  ", (f"{time} UTC", "dim"), "  ")
     line.append(printable(operation), "bold")

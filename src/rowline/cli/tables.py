@@ -10,7 +10,7 @@ from rowline.cli.demo import demo
 
 
 def register(app: typer.Typer) -> None:
-    for command in (demo, log, emit):
+    for command in (demo, log, emit, doctor):
         app.command()(command)
 
 
@@ -82,3 +82,24 @@ def emit(
         typer.echo(f"Sent {_api.send(events, sink):,} events.", err=True)
     else:
         options.write_lines(events)
+
+
+def doctor(
+    table: options.Table,
+    allow_root: options.AllowRoot = None,
+    format: options.OutputFormat = options.Format.table,
+) -> None:
+    """Say whether row lineage is on, what it costs, how far back it goes, and what to run next.
+
+    Example: rowline doctor ./lake/orders
+    """
+    import msgspec
+
+    from rowline.cli.diagnosis import describe
+    from rowline.emitters.doctor import diagnose
+
+    diagnosis = diagnose(_api.open_table(table, allow_root or ()))
+    if format == "jsonl":
+        options.write_lines([msgspec.json.encode(diagnosis)])
+    else:
+        typer.echo("\n".join(describe(diagnosis)))
