@@ -52,7 +52,7 @@ def demo() -> None:
     example = shlex.quote(min(str(lake / "orders"), os.path.relpath(lake / "orders"), key=len))
     console.print(
         Text(
-            f"{queued} OpenLineage events went into the queue, and {len(events)} reached the sink.\n"
+            f"{queued} events went into the queue, and {len(events)} reached the sink.\n"
             f"See them with:     rowline emit {example}\n"
             "Try your own with: rowline log PATH"
         )
