@@ -73,6 +73,8 @@ class Change:
     row_version: int | None = None
     # The writer declares that it only moved rows between files.
     rearranges: bool = False
+    # The two sides have numbered the same rows separately.
+    renumbers: bool = False
     # Why rows that got new ids may be copies; None where a new id means a new row.
     ids_in_doubt: str | None = None
     # The table's own key, as paths of names from a top-level column down.

@@ -35,9 +35,7 @@ class Diagnosis(Struct, kw_only=True, omit_defaults=True, rename="camel"):
 def diagnose(table: Table) -> Diagnosis:
     with table.naming_errors():
         checkup = table.log.checkup(table.sql_name)
-        found = Diagnosis(
-            location=table.location, row_tracking=checkup.row_tracking, sql=checkup.sql
-        )
+        found = Diagnosis(location=table.root, row_tracking=checkup.row_tracking, sql=checkup.sql)
         present: set[str] = set()
         seen_disabled = False
         for commit, change in table.log.entries(Span()):

@@ -6,6 +6,7 @@ from importlib.metadata import entry_points
 from typing import NamedTuple, Protocol
 
 from rowline.emitters.change import Change, DataFile, LineageColumns
+from rowline.emitters.follower import Cursor, Follower, Start
 from rowline.emitters.span import Span
 from rowline.emitters.storage import Storage
 from rowline.facets.commit import Commit, RowTracking
@@ -36,6 +37,8 @@ class TableLog(Protocol):
     def entries(self, span: Span) -> Iterator[Entry]:
         """Oldest first. History that is missing gives an entry of kind `gap`."""
 
+    def table_id(self) -> str | None: ...
+
     def schema(self) -> Schema | None:
         """The latest schema."""
 
@@ -44,11 +47,21 @@ class TableLog(Protocol):
 
 
 class Emitter(Protocol):
+    format: str
+    marker: str
+    """The name of a folder that every table of this format has."""
+
     def root(self, location: str) -> str:
         """The table's folder, if `location` were a table of this format."""
 
+    def recognises(self, storage: Storage, folder: str) -> bool:
+        """Whether a folder that has the marker is a table, even a damaged one."""
+
     def open(self, storage: Storage, location: str) -> TableLog | None:
         """None if `location` holds no table of this format."""
+
+    def follow(self, storage: Storage, root: str, cursor: Cursor | None, start: Start) -> Follower:
+        """Makes no request."""
 
 
 @cache

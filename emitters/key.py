@@ -7,8 +7,10 @@ from rowline.facets.schema import Field, Schema, counterparts
 
 
 class Key:
-    def __init__(self, names: Sequence[str], latest: Schema | None) -> None:
-        self._columns = [column for name in names for column in _named(name, latest or ())]
+    def __init__(self, names: Sequence[str], *schemas: Schema | None) -> None:
+        """The names are looked up in the first of the schemas that has them."""
+        known = tuple(field for schema in schemas for field in schema or ())
+        self._columns = [column for name in names for column in _named(name, known)]
 
     def paths(self, schema: Schema | None) -> list[tuple[str, ...]] | None:
         """What the columns are called in another version's schema; None if it lacks one."""
@@ -32,7 +34,7 @@ def _named(text: str, schema: Schema) -> list[tuple[Field, ...]]:
     columns = []
     for name in map(str.strip, text.split(",")):
         if not (column := _find(name, schema)):
-            known = ", ".join(field.name for field in schema)
+            known = ", ".join(dict.fromkeys(field.name for field in schema))
             raise RowlineError(f"the key {name!r} is not a column; the table has: {known}")
         columns.append(column)
     return columns

@@ -165,11 +165,8 @@ def _conform_list(array: pa.Array, column: Column, file: DataFile) -> pa.Array:
 
 def _absent(column: Column, file: DataFile, length: int) -> pa.Array:
     """A column that the file lacks has the file's partition value, its default, or null."""
-    keys = (
-        column.stored_names
-        if column.stored_id is None
-        else (column.stored_id, *column.stored_names)
-    )
+    keys: list[int | str] = [] if column.stored_id is None else [column.stored_id]
+    keys += column.stored_names
     value = next((file.partition[key] for key in keys if key in file.partition), column.default)
     target = arrow_type(column)
     if value is None:

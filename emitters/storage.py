@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from typing import IO, Any, NamedTuple, cast
 from urllib.parse import quote, unquote
 
@@ -143,19 +144,22 @@ class Storage:
                     (folders if entry.is_dir() else files).append(entry.name)
             return sorted(files), sorted(folders)
 
-    def has_file(self, folder: str, prefix: str) -> bool:
-        """Whether a name in the folder starts so. One request, however many files there are."""
+    def starting_with(self, folder: str, prefix: str) -> list[str]:
+        """The few names in a folder that start so. One request, however many files there are."""
         with self._reach(folder, listing=True) as (store, key):
             if store:
-                start = f"{key}/{prefix}"
-                page = next(iter(store.list(key, offset=start, chunk_size=1)), ())
-                return any(each["path"].startswith(start) for each in page)
+                start = f"{key}/{prefix}".lstrip("/")
+                pages = store.list(key or None, offset=start, chunk_size=4)
+                paths = (each["path"] for page in pages for each in page)
+                return [
+                    p.rpartition("/")[2] for p in takewhile(lambda p: p.startswith(start), paths)
+                ]
             changed = os.stat(key).st_mtime_ns
         if self._absent == (folder, prefix, changed):
-            return False
+            return []
         # A folder's time has a grain, so a recent one does not prove that nothing will follow.
         settled = time.time_ns() - changed > 2_000_000_000
-        found = any(name.startswith(prefix) for name in self.files(folder))
+        found = [name for name in self.files(folder) if name.startswith(prefix)]
         self._absent = (folder, prefix, changed) if settled and not found else None
         return found
 

@@ -22,6 +22,10 @@ def from_millis(millis: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=millis)
 
 
+def to_millis(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(milliseconds=1)
+
+
 class RowIds(Struct, frozen=True):
     inserted: BitMap64
     updated: BitMap64

@@ -56,8 +56,17 @@ def run_events(
     """START and COMPLETE. Nothing in them depends on the clock or on who asks."""
     table = dataset_name(commit.location)
     identifiers = [{**alias._asdict(), "type": "TABLE"} for alias in aliases]
-    # START has the symlinks too: catalogs settle a dataset's identity on its first event.
-    naming = _facets(symlinks={"identifiers": identifiers} if aliases else None)
+    lifecycle = _known(
+        lifecycleStateChange=commit.lifecycle or ("ALTER" if commit.schema_changes else None),
+        previousIdentifier=commit.previous_name and commit.previous_name._asdict(),
+    )
+    # START has these too. Catalogs settle a dataset's identity on its first event, and Marquez
+    # would make a second version, with no facets, from another schema or lifecycle state.
+    naming = _facets(
+        symlinks={"identifiers": identifiers} if aliases else None,
+        schema=None if commit.schema is None else {"fields": _fields(commit.schema)},
+        lifecycleStateChange=lifecycle or None,
+    )
     shared = {
         "eventTime": _time(commit),
         "producer": PRODUCER,
@@ -90,12 +99,12 @@ def run_events(
     )
 
 
-def commit_record(commit: Commit) -> Json:
+def commit_record(commit: Commit, save: row_ids.SaveEvidence | None = None) -> Json:
     """Our two facets as one flat object, as `rowline log` prints it."""
     return {
         "committedAt": _time(commit),
         **_snapshot_facet(commit),
-        **_row_lineage_facet(commit.rows, None),
+        **_row_lineage_facet(commit.rows, save),
     }
 
 
@@ -123,16 +132,10 @@ def _known(**values: object) -> Json:
 
 
 def _dataset_facets(commit: Commit, save: row_ids.SaveEvidence | None) -> Json:
-    lifecycle = _known(
-        lifecycleStateChange=commit.lifecycle or ("ALTER" if commit.schema_changes else None),
-        previousIdentifier=commit.previous_name and commit.previous_name._asdict(),
-    )
     return _facets(
         version={"datasetVersion": commit.table_version or commit.version},
-        schema={} if commit.schema is None else {"fields": _fields(commit.schema)},
         storage=_known(storageLayer=commit.format, fileFormat=commit.file_format),
         datasetType={"datasetType": "TABLE"},
-        lifecycleStateChange=lifecycle or None,
         rowline_snapshot=_snapshot_facet(commit),
         rowline_rowLineage=_row_lineage_facet(commit.rows, save),
     )

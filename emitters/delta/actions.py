@@ -1,5 +1,6 @@
 """The actions of the Delta protocol, with the fields that row lineage needs."""
 
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -82,6 +83,7 @@ class Actions:
     protocol: Protocol | None = None
     commit_info: dict[str, Any] = field(default_factory=dict)
     app_id: str | None = None
+    digest: int | None = None  # of the file's bytes
 
     def extend(self, actions: Iterable[Action]) -> None:
         for action in actions:
@@ -106,7 +108,7 @@ _STATS = msgspec.json.Decoder(_Stats)
 
 
 def parse_actions(data: bytes, location: str) -> Actions:
-    actions = Actions()
+    actions = Actions(digest=zlib.crc32(data))
     with decoding("log file", location):
         lines = _LINES.decode_lines(data)
         if not lines:

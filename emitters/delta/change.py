@@ -34,7 +34,7 @@ def describe(
 
     def side(location: str, action: FileAction | None) -> DataFile | None:
         fresh = appends and action is not None and action.default_row_commit_version == version
-        return action and data_file(storage, root, location, action, fresh)
+        return data_file(storage, root, location, action, fresh) if action else None
 
     witnesses: list[Callable[[Totals], RowChanges | None]] = [info.testimony]
     if actions.change_files:

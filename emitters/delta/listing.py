@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from rowline.emitters.storage import Storage
+
 _NAME = re.compile(
     r"(?P<version>\d{20})\.(?:"
     r"(?P<commit>json)|(?P<checksum>crc)|(?P<end>\d{20})\.compacted\.json"
@@ -47,6 +49,10 @@ class Listing:
             if version in self.commits or version in self.checkpoints:
                 self.latest = max(self.latest, version)
 
+    def restart_at(self, version: int) -> None:
+        """Know of just one commit, whose state the reader already has. Its checksum may exist."""
+        self.commits, self.checksums, self.latest = {version}, {version}, version
+
     def route(self, version: int) -> tuple[int, list[str]] | None:
         """The checkpoint (-1 for none) and the log files after it that give a version's state."""
         base = max((each for each in self.checkpoints if each <= version), default=-1)
@@ -63,3 +69,13 @@ class Listing:
             else:
                 return None
         return base, names
+
+
+def list_log(storage: Storage, root: str) -> Listing:
+    listing = Listing(storage.files(f"{root}/_delta_log"))
+    if listing.commits and max(listing.commits) - min(listing.commits) >= len(listing.commits):
+        # A listing that races two commits can show the second without the first.
+        latest = listing.latest
+        names = storage.files(f"{root}/_delta_log")
+        listing.extend(name for name in names if name[:20] <= f"{latest:020}")
+    return listing

@@ -35,6 +35,12 @@ class DeltaLog:
         self.storage, self.root, self.listing = storage, root, listing
         self._log = f"{root}/_delta_log"
 
+    def table_id(self) -> str | None:
+        return self.table_id_at(self.listing.latest)
+
+    def table_id_at(self, version: int) -> str | None:
+        return self._table_id(self.definition(version), version)
+
     def schema(self) -> Schema | None:
         return self.definition(self.listing.latest).layout.columns
 
@@ -66,17 +72,18 @@ class DeltaLog:
         )
 
     def walk(self, snapshot: Snapshot, last: int) -> Iterator[Entry]:
+        """Moves `snapshot` along with the entries."""
         present = sorted(self.listing.commits)
         while (version := snapshot.version + 1) <= last:
             if version in self.listing.commits:
-                yield self._entry(snapshot, version)
+                yield self.entry(snapshot, version)
                 if snapshot.files is None and version in self.listing.checkpoints:
-                    snapshot = self.snapshot(version)
+                    snapshot.become(self.snapshot(version))
             else:
                 place = bisect_left(present, version)
                 resumes = present[place] if place < len(present) else None
                 end = last if resumes is None else min(last, resumes - 1)
-                snapshot = self.snapshot(end)
+                snapshot.become(self.snapshot(end))
                 yield self._gap(version, snapshot, resumes)
 
     def _version(self, text: str) -> int:
@@ -85,13 +92,13 @@ class DeltaLog:
         return int(text)
 
     def _times(self) -> list[tuple[int, datetime]]:
-        times = [(v, self._time(v, self.actions(v))) for v in sorted(self.listing.commits)]
+        times = [(v, self.time(v, self.actions(v))) for v in sorted(self.listing.commits)]
         # Cleaned history has no times, so a span that starts before the oldest commit takes it in.
         if times and times[0][0] > 0:
             times.insert(0, (0, times[0][1] - datetime.resolution))
         return times
 
-    def _time(self, version: int, actions: Actions) -> datetime:
+    def time(self, version: int, actions: Actions) -> datetime:
         millis = CommitInfo(actions).timestamp()
         if millis is None:
             millis = self.storage.stat(f"{self._log}/{commit_name(version)}").modified_ms
@@ -175,7 +182,7 @@ class DeltaLog:
             )
         return definition.metadata.id if definition.metadata else None
 
-    def _entry(self, snapshot: Snapshot, version: int) -> Entry:
+    def entry(self, snapshot: Snapshot, version: int) -> Entry:
         """Moves `snapshot` on to the version."""
         actions = self.actions(version)
         info = CommitInfo(actions)
@@ -214,7 +221,7 @@ class DeltaLog:
             table_version=str(version),
             parent_version=str(version - 1) if version else None,
             source_version=info.source_version(),
-            committed_at=self._time(version, actions),
+            committed_at=self.time(version, actions),
             operation=info.operation,
             kind=changes.kind(info, actions, touched),
             schema=after.layout.columns,
@@ -233,7 +240,7 @@ class DeltaLog:
             name = self.listing.checkpoints[self.listing.latest][0]
             time = from_millis(self.storage.stat(f"{self._log}/{name}").modified_ms)
         else:
-            time = self._time(resumes, self.actions(resumes))
+            time = self.time(resumes, self.actions(resumes))
         commit = Commit(
             format="delta",
             location=self.root,

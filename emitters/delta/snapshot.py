@@ -110,13 +110,17 @@ class Snapshot:
     version: int
     definition: Definition
     files: dict[str, FileAction] | None  # by location; None where the log that tells is gone
+    digest: int | None = None  # of the last log file that was applied
+
+    def become(self, other: "Snapshot") -> None:
+        self.version, self.definition, self.files = other.version, other.definition, other.files
 
     def apply(self, root: str, actions: Actions) -> tuple[dict[str, Pair], bool]:
         """Gives each touched file before and after, and whether every removed file was live.
 
         Without a list of files, the removes themselves stand for what was there.
         """
-        self.definition = self.definition.after(actions)
+        self.definition, self.digest = self.definition.after(actions), actions.digest
         files = self.files
         touched: dict[str, Pair] = {}
         consistent = True

@@ -30,6 +30,8 @@ def diff_by_row_id(storage: Storage, change: Change, movement: Movement) -> RowC
         raise Unknowable(NO_ROW_IDS)
     if any(rows.file.first_row_id is None for rows in (*movement.left, *movement.arrived)):
         raise Unknowable(NO_ROW_IDS)
+    if change.renumbers:
+        raise Unknowable(RENUMBERED)
     if movement.reason:
         raise Unknowable(movement.reason)
     if old == new:

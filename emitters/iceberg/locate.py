@@ -43,6 +43,20 @@ def latest_metadata(storage: Storage, root: str) -> str | None:
     return f"{folder}/{candidates[0]}" if candidates else None
 
 
+def newer_metadata(storage: Storage, root: str, file: str) -> str:
+    """The newest file that counts on from this one, found without listing the whole folder."""
+    folder, _, name = file.rpartition("/")
+    while match := _NUMBERED.fullmatch(name):
+        prefix = f"v{int(match[1]) + 1}." if match[1] else f"{int(match[2]) + 1:0{len(match[2])}}-"
+        following = list(filter(_NUMBERED.fullmatch, storage.starting_with(folder, prefix)))
+        if not following:
+            return f"{folder}/{name}"
+        if len(following) > 1:
+            break
+        [name] = following
+    return latest_metadata(storage, root) or root
+
+
 def _other_tables(storage: Storage, folder: str, numbers: dict[str, int], newest: str) -> list[str]:
     """A table that is dropped and made again leaves two series of files in one folder."""
     firsts = [name for name, number in numbers.items() if number == 0]

@@ -34,17 +34,28 @@ _KINDS: dict[str, Kind] = {"rollback": "rollback", "schema": "metadata", "gap": 
 
 
 class IcebergLog:
-    def __init__(self, storage: Storage, root: str, file: str) -> None:
+    def __init__(
+        self, storage: Storage, root: str, file: str, earlier: "IcebergLog | None" = None
+    ) -> None:
+        """Takes over what an earlier log of the same table has read."""
         self.table = IcebergTable(storage, root, file)
         self.manifests = Manifests(storage, self.table.locate)
         self._deletes = Deletes(self.table, self.manifests)
+        self._first_snapshots: dict[int, bool] = {}
+        if earlier and earlier.table_id() == self.table_id():
+            self.manifests, self._deletes = earlier.manifests, earlier._deletes
+            self.manifests.locate, self._deletes.table = self.table.locate, self.table
+            self._first_snapshots = earlier._first_snapshots
+
+    def table_id(self) -> str | None:
+        return self.table.metadata.table_uuid
 
     def schema(self) -> Schema:
         return self.table.columns
 
     def entries(self, span: Span) -> Iterator[Entry]:
         branch = span.branch or "main"
-        steps = self._steps(branch, span.start)
+        steps = self.steps(branch, span.start)
         places = {step.version: place for place, step in enumerate(steps)}
         chosen = select(
             span,
@@ -55,7 +66,7 @@ class IcebergLog:
         main = steps if branch == "main" else self._main_steps()
         on_main = {step.after for step in main if step.kind == "snapshot"}
         for step in steps[chosen.start : chosen.stop]:
-            yield from self._entry(step, "main" if step.after in on_main else branch)
+            yield from self.entry(step, "main" if step.after in on_main else branch)
 
     def checkup(self, name: str | None) -> Checkup:
         table = self.table
@@ -82,7 +93,7 @@ class IcebergLog:
     def _main_steps(self) -> list[Step]:
         return snapshot_steps(self.table, main_log(self.table), self._has_lost_parent)
 
-    def _steps(self, branch: str, start: Bound | None) -> list[Step]:
+    def steps(self, branch: str, start: Bound | None) -> list[Step]:
         table = self.table
         if branch == "main":
             steps = self._main_steps()
@@ -94,21 +105,22 @@ class IcebergLog:
             raise RowlineError(f"there is no branch or tag {branch!r}; the table has: {known}")
         steps = snapshot_steps(table, [LogEntry(0, head)], self._has_lost_parent)
         # The snapshots that it shares with main must give the events that they give there.
-        shared = {step.version: step for step in self._steps("main", None)}
+        shared = {step.version: step for step in self.steps("main", None)}
         return [shared.get(step.version, step) for step in with_schema_changes(table, steps, ())]
 
     def _settled_before(self, steps: Sequence[Step], start: Bound | None) -> int:
         """A time before the start at which a snapshot tells the table's schema."""
         settled = 0
-        for step in steps if start is not None else ():
+        for step in steps:
             if isinstance(start, datetime):
-                if from_millis(step.timestamp_ms) >= start:
-                    break
-            elif str(step.after) == str(start).partition("+")[0] or str(start).startswith("-1+"):
-                break
+                reached = from_millis(step.timestamp_ms) >= start
+            else:
+                reached = str(step.after) == str(start).partition("+")[0]
+            if reached:
+                return settled
             if is_own_commit(self.table, step):
                 settled = step.timestamp_ms
-        return settled
+        return settled if isinstance(start, datetime) else 0
 
     def _place(self, places: dict[str, int], branch: str, version: str) -> int:
         if version in places:
@@ -129,6 +141,11 @@ class IcebergLog:
             return True
         if previous == 0:
             return False
+        if snapshot.snapshot_id not in self._first_snapshots:
+            self._first_snapshots[snapshot.snapshot_id] = not self._carries_over(snapshot)
+        return not self._first_snapshots[snapshot.snapshot_id]
+
+    def _carries_over(self, snapshot: Snapshot) -> bool:
         try:
             return any(
                 each.snapshot_id not in (None, snapshot.snapshot_id)
@@ -138,7 +155,7 @@ class IcebergLog:
         except Unknowable:
             return False
 
-    def _entry(self, step: Step, branch: str) -> Iterator[Entry]:
+    def entry(self, step: Step, branch: str) -> Iterator[Entry]:
         """Yields one entry. What the diff has read stays cached until it asks for the next."""
         table = self.table
         after = table.snapshots.get(step.after) if step.after is not None else None
@@ -182,7 +199,8 @@ class IcebergLog:
         if step.schema_id is not None:
             return step.schema_id
         if step.kind == "gap":
-            own = self.table.snapshots[int(step.version.partition("+")[0])].schema_id
+            following = self.table.snapshots.get(int(step.version.partition("+")[0]))
+            own = following.schema_id if following else None
             if own is not None and own in self.table.schemas:
                 return own
         return self.table.schema_id
@@ -215,11 +233,20 @@ class IcebergLog:
             after=layout(after),
             row_version=after.sequence_number if own else None,
             rearranges=own and after.operation == "replace",
+            renumbers=not own and _numbered_apart(table, step.before, step.after),
             ids_in_doubt=summary.ids_in_doubt(after) if own else None,
             identifier=table.identifier(schema_id),
             testimony=testimony,
         )
         return change, gone
+
+
+def _numbered_apart(table: IcebergTable, one: int | None, other: int | None) -> bool:
+    """Each line of history that starts from before the upgrade to V3 numbers the old rows anew."""
+    lines = [table.ancestry(head) for head in (one, other)]
+    in_both = {each.snapshot_id for each in lines[0]} & {each.snapshot_id for each in lines[1]}
+    fork = [each for each in lines[0] if each.snapshot_id in in_both][-1:]
+    return any(each.first_row_id is None and each.count("total-records") != 0 for each in fork)
 
 
 def _row_tracking(snapshot: Snapshot) -> RowTracking:

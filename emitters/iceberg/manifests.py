@@ -63,7 +63,7 @@ class Manifests:
     """Reads each manifest once, and keeps it for as long as the table does."""
 
     def __init__(self, storage: Storage, locate: Relocation) -> None:
-        self._storage, self._locate = storage, locate
+        self._storage, self.locate = storage, locate
         self._lists: dict[int, list[ManifestFile]] = {}
         self._manifests: dict[ManifestFile, Manifest] = {}
 
@@ -76,7 +76,7 @@ class Manifests:
 
     def read(self, listed: ManifestFile) -> Manifest:
         if listed not in self._manifests:
-            location = self._locate(listed.path)
+            location = self.locate(listed.path)
             data = self._storage.read(location)
             with decoding("manifest", location):
                 self._manifests[listed] = _parse_manifest(data, listed)
@@ -97,7 +97,7 @@ class Manifests:
                 if snapshot.manifests is None:
                     raise ValueError("it names no manifests")
                 return [ManifestFile(path) for path in snapshot.manifests]
-        location = self._locate(snapshot.manifest_list)
+        location = self.locate(snapshot.manifest_list)
         data = self._storage.read(location)
         with decoding("manifest list", location):
             return [_listed(row) for row in fastavro.reader(io.BytesIO(data))]

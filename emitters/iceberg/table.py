@@ -9,7 +9,7 @@ from rowline.emitters.iceberg.locate import Relocation
 from rowline.emitters.iceberg.manifests import ContentFile
 from rowline.emitters.iceberg.metadata import Snapshot, TableMetadata, read_metadata
 from rowline.emitters.iceberg.schema import parse_name_mapping, parse_schema, path_to
-from rowline.emitters.storage import Storage
+from rowline.emitters.storage import Storage, canonical
 
 
 class IcebergTable:
@@ -18,8 +18,12 @@ class IcebergTable:
         self.metadata = metadata = read_metadata(storage, file, TableMetadata)
         self.snapshots = {each.snapshot_id: each for each in metadata.snapshots or ()}
         self.properties = metadata.properties or {}
-        lists = (each.manifest_list or "" for each in self.snapshots.values())
-        self.locate = Relocation(root, metadata.location, lists)
+        lists = [each.manifest_list or "" for each in self.snapshots.values()]
+        # With its metadata in a folder of its own, a table is not where that metadata is.
+        apart = self.properties.get("write.metadata.path")
+        if apart and canonical(str(apart)) == file.rpartition("/")[0]:
+            self.root, lists = canonical(metadata.location), []
+        self.locate = Relocation(self.root, metadata.location, lists)
         with decoding("metadata file", file):
             names = parse_name_mapping(self.properties.get("schema.name-mapping.default"))
             schemas = {

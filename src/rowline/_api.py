@@ -37,15 +37,20 @@ def log(table: Location, **options: Unpack[Selection]) -> Iterator[Commit]:
     `from_` and `to` are inclusive, and take a version or a time. `key` names the columns that
     identify a row where the table has no row ids.
     """
+    check_options(options, Selection)
+    return _commits(table, options)[1]
+
+
+def _commits(table: Location, options: Selection) -> tuple[Table, Iterator[Commit]]:
     from rowline.emitters.span import Span, parse_bound
 
-    check_options(options, Selection)
     span = Span(
         parse_bound(options.get("from_"), end=False),
         parse_bound(options.get("to"), end=True),
         options.get("branch"),
     )
-    return open_table(table, options.get("allow_root", ())).commits(span, many(options.get("key")))
+    opened = open_table(table, options.get("allow_root", ()))
+    return opened, opened.commits(span, many(options.get("key")))
 
 
 def events(table: Location, **options: Unpack[EventOptions]) -> Iterator[RunEvent]:
@@ -98,10 +103,11 @@ def _plain_events(table: Location, options: EventOptions) -> Iterator[dict[str, 
     namespace = options.get("namespace") or DEFAULT_NAMESPACE
     folder = options.get("evidence")
     save = EvidenceFolder(typed_location(folder)).save_row_ids if folder else None
-    selection: Any = {name: v for name, v in options.items() if name in Selection.__annotations__}
+    opened, commits = _commits(table, options)
+    aliases += [opened.listed.symlink] if opened.listed else []
     return (
         event
-        for commit in log(table, **selection)
+        for commit in commits
         for event in run_events(commit, namespace=namespace, aliases=aliases, save=save)
     )
 
@@ -111,7 +117,7 @@ def open_table(table: Location, allow_root: Location | Sequence[Location]) -> Ta
     from rowline.emitters.table import Table
 
     roots = [typed_location(root) for root in many(allow_root)]
-    return Table(typed_location(table), allow_roots=roots)
+    return Table(os.fspath(table), roots)
 
 
 def check_options(options: Iterable[str], known: type) -> None:

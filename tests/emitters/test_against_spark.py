@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ import rowline
 from rowline._api import open_table
 from rowline.emitters.diff import diff
 from rowline.emitters.span import Span
+from rowline.emitters.table import resolve
 from support import spark
 from support.expected import by_key, by_row_id, counts, id_sets, sizes, transitions
 from support.spark_scenarios import SCENARIOS
@@ -22,7 +24,12 @@ SPECIAL = {"delta_shallow_clone", "delta_vacuum", "iceberg_branch_and_tag", "ice
 def histories(spark_folder):
     """ROWLINE_TEST_HISTORIES names a folder that `python -m support.spark random` has filled."""
     folder = os.environ.get("ROWLINE_TEST_HISTORIES")
-    return spark.load(folder) if folder else spark.random_histories(spark_folder)
+    return _load_all(folder) if folder else spark.random_histories(spark_folder)
+
+
+def _load_all(folder):
+    runs = [Path(folder), *Path(folder).glob("seed-*")]
+    return {run / name: oracle for run in runs for name, oracle in spark.load(run).items()}
 
 
 @pytest.fixture(scope="module")
@@ -42,13 +49,33 @@ def check(oracle, **options):
     assert [c.table_version for c in commits] == [step["version"] for step in oracle["steps"]]
     for commit, (step, before, after) in zip(commits, transitions(oracle), strict=True):
         where = f"{oracle['path']} at {step['version']}: {step['action']}"
+        if step["rollback"] and numbered_apart(oracle, commit.parent_version, step["version"]):
+            # Spark's ids would tell of a mass delete and insert, of rows that merely stayed.
+            assert commit.rows.renumbered and commit.rows.row_ids is None, where
+            before, after = ([[None, None, row[2]] for row in rows] for rows in (before, after))
+        else:
+            assert not commit.rows.renumbered, where
         check_commit(commit.rows, step, before, after, where)
     return Counter(commit.rows.basis for commit in commits)
 
 
+def numbered_apart(oracle, *versions):
+    """Whether two Iceberg snapshots with ids got them from different first commits in V3."""
+    steps = {step["version"]: step for step in oracle["steps"]}
+
+    def unnumbered(version):
+        return any(row[0] is None for row in steps[version]["rows"])
+
+    def numbering(version):
+        while (parent := steps[version]["parent"]) and not unnumbered(parent):
+            version = parent
+        return version
+
+    return not any(map(unnumbered, versions)) and len(set(map(numbering, versions))) > 1
+
+
 def check_commit(rows, step, before, after, where):
     assert rows.net_rows == len(after) - len(before), where
-    assert not rows.renumbered, where
     keyed = by_key(before, after)
     if (before or after) and all(row[0] is not None for row in (*before, *after)):
         assert rows.basis == "row-id", where
@@ -217,7 +244,7 @@ def test_the_diff_by_key_reads_what_spark_wrote(scenarios, name):
     """With the ids hidden from it, the key finds the same changes across schema changes."""
     table, keyed = open_table(scenarios[name]["path"], ()), 0
     for entry in table.log.entries(Span()):
-        exact = table.resolve(entry, None).rows
+        exact = resolve(table.storage, entry, None).rows
         change = entry.change
         blind = replace(change, before=change.before._replace(lineage=None))
         rows = diff(table.storage, blind, [("id",)])

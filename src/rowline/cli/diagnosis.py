@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.filesize import decimal
 
-from rowline.cli.history import printable
+from rowline.cli.output import printable
 from rowline.emitters.doctor import Diagnosis
 
 _STATES = {

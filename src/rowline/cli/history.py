@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from rowline.cli.output import printable
+
 Record = Mapping[str, Any]
 
 _CHANGES = {"inserted": "green", "updated": "yellow", "deleted": "red"}
@@ -22,11 +24,6 @@ _QUIET_KINDS = {
     "backfill": "row ids given or taken; no row changed",
     "metadata": "no row changed",
 }
-
-
-def printable(text: object) -> str:
-    """Names come from other people's tables, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def show_history(console: Console, records: Iterable[Record]) -> int:

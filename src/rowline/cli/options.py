@@ -17,7 +17,7 @@ Table = Annotated[
     str,
     Argument(
         metavar="TABLE",
-        help="A folder, an object-store URL, or an Iceberg metadata file.",
+        help="A folder, an object-store URL, an Iceberg metadata file, or catalog.db.table.",
     ),
 ]
 From = Annotated[

@@ -1,0 +1,98 @@
+"""Following an Iceberg table, by what its catalog says or by the numbers of its metadata files."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from rowline.emitters.emitter import Entry
+from rowline.emitters.follower import Cursor, Start, TableGone, TableReplaced
+from rowline.emitters.iceberg.history import Step
+from rowline.emitters.iceberg.locate import is_metadata_file, latest_metadata, newer_metadata
+from rowline.emitters.iceberg.log import IcebergLog
+from rowline.emitters.storage import Storage
+
+_LOST_TRACK = "+gap.after"
+
+
+class IcebergFollower:
+    def __init__(self, storage: Storage, root: str, cursor: Cursor | None, start: Start) -> None:
+        self.cursor = cursor
+        self._storage, self._root, self._start = storage, root, start
+        self._log: IcebergLog | None = None
+
+    def log(self, location: str) -> IcebergLog:
+        file = location if is_metadata_file(location) else latest_metadata(self._storage, location)
+        if file is None:
+            raise TableGone("the table's metadata is gone")
+        return IcebergLog(self._storage, self._root, file, self._log)
+
+    def poll(self, location: str) -> Iterator[Entry]:
+        cursor, tag = self.cursor, None
+        if not is_metadata_file(location):
+            if cursor and cursor.file and cursor.tag == self._storage.tag(cursor.file):
+                location = newer_metadata(self._storage, self._root, cursor.file)
+                if location == cursor.file:
+                    return
+            else:
+                location = latest_metadata(self._storage, self._root) or self._root
+            tag = self._storage.tag(location) if is_metadata_file(location) else None
+        elif cursor and cursor.file == location:
+            return
+        log = self.log(location)
+        if cursor and cursor.table_id not in (None, log.table_id()):
+            raise TableReplaced
+        self._log = log
+        steps = log.steps("main", cursor.version if cursor else None)
+        pending = _after(steps, cursor) if cursor else _from(steps, self._start)
+        for step in pending:
+            for entry in log.entry(step, "main"):
+                self.cursor = Cursor.after(entry.commit)
+                yield entry
+        # Only now does the file count as done.
+        self.cursor = replace(self.cursor or _skipping(log, steps), file=location, tag=tag)
+
+
+def _skipping(log: IcebergLog, steps: Sequence[Step]) -> Cursor:
+    if not steps:
+        return Cursor(table_id=log.table_id())
+    last = steps[-1]
+    return Cursor(
+        table_id=log.table_id(),
+        version=last.version,
+        table_version=None if last.after is None else str(last.after),
+        committed_ms=last.timestamp_ms,
+    )
+
+
+def _from(steps: Sequence[Step], start: Start) -> Sequence[Step]:
+    if start.time_ms is not None:
+        for place in reversed(range(len(steps))):
+            moment = steps[place].timestamp_ms
+            if moment <= start.time_ms if start.latest else moment < start.time_ms:
+                return steps[place if start.latest else place + 1 :]
+    return steps
+
+
+def _after(steps: Sequence[Step], cursor: Cursor) -> Sequence[Step]:
+    if cursor.version is None:
+        return steps
+    places = {step.version: place for place, step in enumerate(steps)}
+    snapshot, _, suffix = cursor.version.partition("+")
+    if cursor.version in places:
+        return steps[places[cursor.version] + 1 :]
+    if snapshot == "-1":
+        return [step for step in steps if step.timestamp_ms > cursor.committed_ms or step.after]
+    if snapshot in places and not suffix.startswith("gap"):
+        # The metadata file or the log entry that showed this step has been cleaned away.
+        return steps[places[snapshot] + 1 :]
+    # The cursor's snapshot has expired. It lay in the last hole that opens before its time.
+    for place in reversed(range(len(steps))):
+        opens = steps[place - 1].timestamp_ms if place else 0
+        if steps[place].kind == "gap" and opens <= cursor.committed_ms <= steps[place].timestamp_ms:
+            nothing_missed = str(steps[place].after) == cursor.table_version
+            return steps[place + nothing_missed :]
+    # It was rolled back before it expired, and the rollback left the log with it.
+    later = [step for step in steps if step.timestamp_ms >= cursor.committed_ms]
+    if cursor.version.endswith(_LOST_TRACK):
+        return later
+    return [Step("gap", snapshot + _LOST_TRACK, cursor.committed_ms, int(snapshot), None), *later]

@@ -1,0 +1,156 @@
+"""`rowline watch`, and the watcher inside `rowline serve --watch`."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from rowline.errors import RowlineError
+
+if TYPE_CHECKING:
+    from rowline.collector.collector import Collector
+    from rowline.emitters.follower import Start
+    from rowline.emitters.watch.watcher import Watcher
+
+_PANEL = "Watching"
+
+
+def _option(flag: str, metavar: str, text: str) -> object:
+    return Option(flag, metavar=metavar, help=text, rich_help_panel=_PANEL)
+
+
+Include = Annotated[list[str] | None, _option("--include", "PATTERN", "Only these tables.")]
+Exclude = Annotated[list[str] | None, _option("--exclude", "PATTERN", "Not these tables.")]
+TableKey = Annotated[
+    list[str] | None, _option("--table-key", "PATTERN=COL", "The key of some tables.")
+]
+TableAlias = Annotated[
+    list[str] | None, _option("--table-alias", "PATTERN=NAMESPACE#NAME", "A table's other name.")
+]
+Begin = Annotated[
+    str, _option("--from", "WHEN", "Where the first start begins: earliest, latest or a time.")
+]
+Interval = Annotated[
+    float, Option(min=0.05, max=86400, help="Seconds between polls.", rich_help_panel=_PANEL)
+]
+Shard = Annotated[str, _option("--shard", "I/N", "Take one of N shares of the tables.")]
+Cursors = Annotated[
+    str | None, _option("--cursors", "URL", "Keep cursors in PostgreSQL, not in --state.")
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watching:
+    paths: Sequence[str]
+    begin: str
+    interval: float
+    include: list[str] | None
+    exclude: list[str] | None
+    table_key: list[str] | None
+    table_alias: list[str] | None
+    shard: str
+    cursors: str | None
+    evidence: str | None
+    allow_root: list[str] | None
+    namespace: str
+
+    @contextmanager
+    def open(self, collector: "Collector", state: Path) -> Iterator["Watcher"]:
+        from rowline.emitters.evidence import EvidenceFolder
+        from rowline.emitters.storage import typed_location
+        from rowline.emitters.watch import rules
+        from rowline.emitters.watch.cursors import Cursors
+        from rowline.emitters.watch.watched import Context
+        from rowline.emitters.watch.watcher import Watcher
+        from rowline.facets.names import parse_alias
+
+        parse = rules.Assignment.parse
+        chosen = rules.Rules(
+            include=self.include or (),
+            exclude=self.exclude or (),
+            shard=rules.Shard.parse(self.shard),
+            keys=[parse(text, "--table-key", "sales/orders=id") for text in self.table_key or ()],
+            aliases=[
+                parse(text, "--table-alias", "sales/orders=hive://metastore:9083#sales.orders")
+                for text in self.table_alias or ()
+            ],
+        )
+        for _, alias in chosen.aliases:
+            parse_alias(alias)
+        start = self._start()
+        with closing(Cursors(state, self.cursors)) as cursors:
+            context = Context(
+                put=collector.put,
+                cursors=cursors,
+                evidence=EvidenceFolder(typed_location(self.evidence or state / "evidence")),
+                rules=chosen,
+                namespace=self.namespace,
+                allow_roots=[typed_location(root) for root in self.allow_root or ()],
+            )
+            yield Watcher(context, self.paths, start, self.interval)
+
+    def _start(self) -> "Start":
+        from rowline.emitters.follower import Start
+        from rowline.emitters.span import parse_bound
+        from rowline.facets.commit import to_millis
+
+        word = self.begin.strip().lower()
+        if word == "earliest":
+            return Start()
+        if word == "latest":
+            return Start(time.time_ns() // 1_000_000, latest=True)
+        moment = parse_bound(self.begin, end=False)
+        if not isinstance(moment, datetime):
+            raise RowlineError("watching takes --from earliest, latest or a time, not a version")
+        return Start(to_millis(moment))
+
+
+@contextmanager
+def running(watcher: "Watcher") -> Iterator[None]:
+    """Watch in the background. If the watcher cannot go on, the whole process stops."""
+    import signal
+    from concurrent.futures import ThreadPoolExecutor
+
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(watcher.run, stop)
+        work.add_done_callback(lambda _: stop.is_set() or signal.raise_signal(signal.SIGTERM))
+        try:
+            yield
+        finally:
+            stop.set()
+        work.result()
+
+
+def catch_up(watcher: "Watcher") -> list[str]:
+    """Run until every table is caught up or has failed, and give the failures."""
+    watcher.run(threading.Event(), once=True)
+    return [
+        each.error if each.is_source else f"{each.label}: {each.error}"
+        for each in watcher.statuses()
+        if each.error
+    ]
+
+
+def table_statuses(state: Path, url: str | None) -> list[dict[str, object]]:
+    from rowline.emitters.watch.cursors import FILE_NAME, Cursors
+
+    if not (url or (state / FILE_NAME).exists()):
+        return []
+    with closing(Cursors(state, url)) as cursors:
+        return [
+            {
+                "table": each.label,
+                "version": each.version,
+                "lagSeconds": max(int(time.time() - each.caught_up_ms / 1000), 0),
+                "problem": each.error,
+            }
+            for each in cursors.statuses()
+            if each.error or not each.is_source
+        ]
