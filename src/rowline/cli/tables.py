@@ -7,10 +7,11 @@ import typer
 from rowline import _api
 from rowline.cli import options
 from rowline.cli.demo import demo
+from rowline.cli.watch import watch
 
 
 def register(app: typer.Typer) -> None:
-    for command in (demo, log, emit, doctor):
+    for command in (demo, log, emit, doctor, watch):
         app.command()(command)
 
 

@@ -9,8 +9,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+from rowline.cli import options
+from rowline.cli.collector_options import DEFAULT_STATE, Queue, Sinks, State
 from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
@@ -109,6 +111,64 @@ class Watching:
         if not isinstance(moment, datetime):
             raise RowlineError("watching takes --from earliest, latest or a time, not a version")
         return Start(to_millis(moment))
+
+
+def watch(
+    paths: Annotated[
+        list[str],
+        Argument(
+            metavar="PATH...", help="Tables, folders or prefixes that hold them, or catalogs."
+        ),
+    ],
+    sink: Sinks = None,
+    queue: Queue = None,
+    state: State = DEFAULT_STATE,
+    once: Annotated[bool, Option("--once", help="Catch up, deliver, and exit.")] = False,
+    from_: Begin = "earliest",
+    interval: Interval = 5.0,
+    include: Include = None,
+    exclude: Exclude = None,
+    table_key: TableKey = None,
+    table_alias: TableAlias = None,
+    shard: Shard = "0/1",
+    cursors: Cursors = None,
+    evidence: options.Evidence = None,
+    allow_root: options.AllowRoot = None,
+    namespace: options.Namespace = "rowline",
+) -> None:
+    """Find tables, later ones too, and emit every commit in order.
+
+    Example: rowline watch s3://lake/warehouse --sink marquez+http://localhost:5000
+    """
+    from rowline.cli.collector import _stop_signals
+    from rowline.collector.collector import Collector
+
+    watching = Watching(
+        paths=paths,
+        begin=from_,
+        interval=interval,
+        include=include,
+        exclude=exclude,
+        table_key=table_key,
+        table_alias=table_alias,
+        shard=shard,
+        cursors=cursors,
+        evidence=evidence,
+        allow_root=allow_root,
+        namespace=namespace,
+    )
+    sinks = sink or []
+    with Collector(state, queue) as collector, watching.open(collector, state) as watcher:
+        if once:
+            with collector.forwarding(sinks):
+                problems = catch_up(watcher)
+            collector.forward(sinks)
+            if problems:
+                more = f" (and {len(problems) - 1} more; see `rowline status`)" * bool(problems[1:])
+                raise RowlineError(problems[0] + more)
+        else:
+            with _stop_signals() as stop, collector.forwarding(sinks), running(watcher):
+                stop.wait()
 
 
 @contextmanager
