@@ -37,7 +37,7 @@ def test_marquez(marquez, events, commits):
     """Each commit is a finished run whose version has all our facets, also after a replay."""
     send_to(marquez.sink_url, *events, *events[-4:])
 
-    versions = [it for it in marquez.versions(*table_of(commits[0])) if "version" in it["facets"]]
+    versions = marquez.versions(*table_of(commits[0]))
     shown = {version["createdByRun"]["id"]: version["facets"] for version in versions}
     assert len(versions) == len(commits)
     assert shown == {event["run"]["runId"]: facets_of(event) for event in commits}
