@@ -1,0 +1,1 @@
+"""From one event to facts. Nothing here touches the database."""

@@ -1,0 +1,70 @@
+"""Links between columns: from the columnLineage and lineage facets, or else from the job's SQL."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from rowline.collector.store.facts import Link
+from rowline.collector.store.keys import storable
+from rowline.collector.store.reading.loose import Json, part, parts, text
+
+Namer = Callable[[Json], str | None]
+Datasets = Sequence[tuple[str, Json]]
+
+
+def read_links(
+    job_facets: Json, inputs: Datasets, outputs: Datasets, name: Namer
+) -> tuple[set[Link], set[str]]:
+    """The links, and the outputs that list their own sources."""
+    links: set[Link] = set()
+    entries = [(target, part(dataset, "facets", "lineage")) for target, dataset in outputs]
+    entries += [
+        (named, entry)
+        for entry in parts(part(job_facets, "lineage"), "entries")
+        if entry.get("type") == "DATASET" and (named := name(entry))
+    ]
+    listed = set()
+    for target, entry in entries:
+        links.update(_links(target, entry, "inputs", "inputs", name))
+        # Where a job stands between, the tables that feed it are not listed here.
+        direct = all(each.get("type") != "JOB" for each in parts(entry, "inputs"))
+        if type(entry.get("inputs")) is list and direct:
+            listed.add(target)
+    explained = {link.target_id for link in links if link.source_column}
+    for target, dataset in outputs:
+        if target not in explained:
+            facet = part(dataset, "facets", "columnLineage")
+            links.update(_links(target, facet, "inputFields", "dataset", name))
+    detailed = {(link.source_id, link.target_id) for link in links if link.source_column}
+    links = {x for x in links if x.source_column or (x.source_id, x.target_id) not in detailed}
+    # For a MERGE on Delta, Spark reports the columns that choose rows, and none that fill them.
+    filled = {link.target_id for link in links if link.target_column}
+    links |= {Link(source, None, to, None) for source, to in detailed if to not in filled}
+    sql = part(job_facets, "sql")
+    if inputs and outputs and not detailed and (query := text(sql, "query")):
+        from rowline.collector.store.reading.sql import parsed_links
+
+        links |= parsed_links(query, text(sql, "dialect"), inputs, outputs)
+    return links, listed
+
+
+def _links(target: str, facet: Json, of_field: str, of_table: str, name: Namer) -> Iterator[Link]:
+    feeds: list[tuple[str | None, list[Json]]] = [(None, parts(facet, of_table))]
+    fields = part(facet, "fields")
+    feeds += [(storable(column), parts(part(fields, column), of_field)) for column in fields]
+    for column, sources in feeds:
+        for source in sources:
+            if source.get("type") != "JOB" and (source_id := name(source)):
+                field = text(source, "field")
+                yield Link(source_id, field, target, field and column, _transformation(source))
+
+
+def _transformation(source: Json) -> str | None:
+    """The closest way in which the source bears on the target: direct, masked or indirect."""
+    ways = {
+        "masked" if each.get("masking") is True else "direct"
+        for each in parts(source, "transformations")
+        if each.get("type") == "DIRECT"
+    }
+    if ways:
+        return min(ways)
+    kinds = [each.get("type") for each in parts(source, "transformations")]
+    return "indirect" if kinds and all(kind == "INDIRECT" for kind in kinds) else None

@@ -1,0 +1,153 @@
+"""The store's answers. In JSON their fields are in camel case. None means that it is not known."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+Evidence = Literal["stamp", "version", "application", "time", "ambiguous"]
+
+
+class Record(Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Node(Record, frozen=True, kw_only=True):
+    """A table or a job. `kind` is job, or else table, view, file, topic, model or dashboard."""
+
+    id: str
+    kind: str
+    namespace: str
+    name: str
+    path: str | None = None
+    format: str | None = None
+    owners: tuple[str, ...] = ()
+    dropped_at: datetime | None = None
+
+
+class Edge(Record, frozen=True, kw_only=True):
+    """What a job's latest run carried from a source to a target.
+
+    A job that only writes has no source, and one that only reads has no target. An edge is not
+    `certain` if a column's path to it leads through a job that reports no column lineage.
+    """
+
+    depth: int
+    source: Node | None
+    source_column: str | None = None
+    source_version: str | None = None
+    job: Node | None
+    target: Node | None
+    target_column: str | None = None
+    target_version: str | None = None
+    transformation: str | None = None
+    certain: bool = True
+    run_id: str | None = None
+    run_state: str | None = None
+    seen_at: datetime
+
+
+class Reached(Record, frozen=True, kw_only=True):
+    """Something that a change or a tag reaches. With no `columns`, any of them may be."""
+
+    depth: int
+    node: Node
+    columns: tuple[str, ...]
+    certain: bool
+
+
+class Step(Record, frozen=True, kw_only=True):
+    """A table to migrate after those of earlier steps. Tables in a cycle feed each other."""
+
+    step: int
+    table: Node
+    cycle: bool
+
+
+class Graph(Record, frozen=True, kw_only=True):
+    nodes: list[Node]
+    edges: list[Edge]
+
+
+class Column(Record, frozen=True, kw_only=True):
+    name: str
+    type: str | None = None
+    description: str | None = None
+    tags: tuple[str, ...] = ()
+
+
+class Name(Record, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    current: bool
+
+
+class Details(Record, frozen=True, kw_only=True):
+    """All that is known of a table or a job. Tags are KEY or KEY=VALUE."""
+
+    node: Node
+    description: str | None
+    tags: tuple[str, ...]
+    names: tuple[Name, ...] = ()
+    columns: tuple[Column, ...] = ()
+
+
+class SchemaChange(Record, frozen=True, kw_only=True):
+    change: str
+    column: str
+    before: str | None
+    after: str | None
+
+
+class Commit(Record, frozen=True, kw_only=True):
+    """A commit and the run that made it. If that is `ambiguous`, `candidates` has the runs."""
+
+    table: Node
+    version: str
+    parent_version: str | None
+    committed_at: datetime
+    operation: str | None
+    kind: str | None
+    basis: str | None
+    inserted: int | None
+    updated: int | None
+    deleted: int | None
+    copied: int | None
+    net_rows: int | None
+    reason: str | None
+    user: str | None
+    engine: str | None
+    run_id: str | None
+    job_namespace: str | None
+    job_name: str | None
+    evidence: Evidence | None
+    candidates: tuple[str, ...]
+    schema_changes: tuple[SchemaChange, ...]
+
+
+class Use(Record, frozen=True, kw_only=True):
+    """A table that a run read or wrote."""
+
+    table: Node
+    version: str | None
+
+
+class Run(Record, frozen=True, kw_only=True):
+    """`state` is COMPLETE, FAIL, ABORT, or RUNNING until one of those arrives."""
+
+    id: str
+    job: Node
+    state: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    parent_id: str | None
+    engine: str | None
+    inputs: tuple[Use, ...]
+    outputs: tuple[Use, ...]
+
+
+class Rows(Record, frozen=True, kw_only=True):
+    """The result of a query in SQL."""
+
+    columns: list[str]
+    rows: list[tuple[object, ...]]

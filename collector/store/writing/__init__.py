@@ -1,0 +1,1 @@
+"""From facts to rows, in one transaction for each batch of events."""

@@ -1,0 +1,108 @@
+"""The store's answers on stdout, in each format."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from rowline.cli.options import Format, write_lines
+from rowline.cli.output import print_records
+
+if TYPE_CHECKING:
+    from rowline.collector.store.records import Graph, Record, Rows
+
+
+class RowFormat(StrEnum):
+    table = "table"
+    jsonl = "jsonl"
+    json = "json"
+    csv = "csv"
+
+
+class GraphFormat(StrEnum):
+    table = "table"
+    jsonl = "jsonl"
+    json = "json"
+    csv = "csv"
+    mermaid = "mermaid"
+    dot = "dot"
+
+
+def print_graph(graph: "Graph", form: GraphFormat, *, empty: str) -> None:
+    from rowline.collector.store import export
+    from rowline.collector.store.records import Edge
+
+    if form in ("mermaid", "dot"):
+        _write((export.mermaid if form == "mermaid" else export.dot)(graph))
+    elif form == "json":
+        write_lines([_json(graph)])
+    else:
+        print_answers(graph.edges, Edge, RowFormat(form), empty=empty)
+
+
+def print_answers(
+    records: Sequence["Record"], kind: type["Record"], form: RowFormat, *, empty: str
+) -> None:
+    from rowline.collector.store import export
+
+    if form in ("json", "jsonl"):
+        write_lines(map(_json, records if form == "jsonl" else [records]))
+        return
+    header, rows = export.flat(records, kind)
+    if form == "csv":
+        _write(export.csv_text(header, rows))
+        return
+    # People get the columns that say something, and no ids.
+    shown = [
+        at
+        for at, name in enumerate(header)
+        if not name.lower().endswith(("id", "namespace", "path", "format"))
+        or name in ("namespace", "path", "format")
+        if any(row[at] not in _UNREMARKABLE.get(name, (None, "")) for row in rows)
+    ]
+    _table([{header[at]: row[at] for at in shown} for row in rows], empty)
+
+
+_UNREMARKABLE = {"certain": (True,), "cycle": (False,), "runState": (None, "COMPLETE")}
+
+
+def print_rows(result: "Rows", form: RowFormat) -> None:
+    from rowline.collector.store import export
+
+    # A query may give two columns one name, and neither may be lost.
+    header: list[str] = []
+    for name in result.columns:
+        while name in header:
+            name += "_"
+        header.append(name)
+    rows = [[_plain(value) for value in row] for row in result.rows]
+    records = [dict(zip(header, row, strict=True)) for row in rows]
+    if form == "csv":
+        _write(export.csv_text(header, rows))
+    elif form == "table":
+        _table(records, "No rows.")
+    else:
+        write_lines(map(_json, records if form == "jsonl" else [records]))
+
+
+def _plain(value: object) -> object:
+    from rowline.collector.store.export import time_text
+
+    if isinstance(value, datetime):
+        return time_text(value)
+    return value.hex() if isinstance(value, bytes) else value
+
+
+def _table(records: Sequence[Mapping[str, Any]], empty: str) -> None:
+    print_records(records, Format.table, empty=empty)
+
+
+def _json(value: object) -> bytes:
+    import msgspec
+
+    return msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode(value)
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode())
