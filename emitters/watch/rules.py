@@ -10,11 +10,27 @@ from typing import NamedTuple
 from rowline.errors import RowlineError
 
 
-def matches(pattern: str, label: str) -> bool:
-    """A glob against a location or a catalog name: all of it, or its last parts."""
-    pattern = pattern.rstrip("/")
-    separator = "/" if "/" in label else "."
-    return fnmatchcase(label, pattern) or fnmatchcase(label, f"*{separator}{pattern}")
+class Label(NamedTuple):
+    """A table's location or catalog name, as patterns see it."""
+
+    whole: str
+    # The folders above a source, which a relative pattern must not match by chance.
+    above: str = ""
+
+    def matches(self, pattern: str) -> bool:
+        """A glob for all of the label, or for its last parts."""
+        pattern = pattern.rstrip("/")
+        if pattern.startswith("/") or "://" in pattern:
+            return fnmatchcase(self.whole, pattern)
+        rest = self.whole.removeprefix(self.above)
+        return fnmatchcase(self._separator + rest, f"*{self._separator}{pattern}")
+
+    def lies_under(self, pattern: str) -> bool:
+        return self.matches(f"{pattern.rstrip('/')}{self._separator}*")
+
+    @property
+    def _separator(self) -> str:
+        return "/" if "/" in self.whole else "."
 
 
 class Assignment(NamedTuple):
@@ -29,8 +45,8 @@ class Assignment(NamedTuple):
         return cls(pattern, value)
 
 
-def values_for(assignments: Sequence[Assignment], label: str) -> list[str]:
-    return [value for pattern, value in assignments if matches(pattern, label)]
+def values_for(assignments: Sequence[Assignment], label: Label) -> list[str]:
+    return [value for pattern, value in assignments if label.matches(pattern)]
 
 
 class Shard(NamedTuple):
@@ -57,12 +73,13 @@ class Rules:
     keys: Sequence[Assignment] = ()
     aliases: Sequence[Assignment] = ()
 
-    def excludes(self, label: str) -> bool:
-        """A pattern for a folder or a namespace covers all that is under it."""
-        below = "/*" if "/" in label else ".*"
-        patterns = (pattern.rstrip("/") for pattern in self.exclude)
-        return any(matches(p, label) or matches(p + below, label) for p in patterns)
+    def excludes(self, label: Label) -> bool:
+        return _covered(label, self.exclude)
 
-    def admits(self, label: str) -> bool:
-        included = not self.include or any(matches(pattern, label) for pattern in self.include)
-        return included and not self.excludes(label)
+    def admits(self, label: Label) -> bool:
+        return (not self.include or _covered(label, self.include)) and not self.excludes(label)
+
+
+def _covered(label: Label, patterns: Sequence[str]) -> bool:
+    """A pattern for a folder or a namespace covers all that is under it."""
+    return any(label.matches(pattern) or label.lies_under(pattern) for pattern in patterns)

@@ -12,7 +12,7 @@ from rowline.emitters.emitter import installed
 from rowline.emitters.storage import Storage, typed_location
 from rowline.emitters.table import NO_TABLE, detect, may_be_catalog_name
 from rowline.emitters.watch.cursors import Progress
-from rowline.emitters.watch.rules import Rules
+from rowline.emitters.watch.rules import Label, Rules
 from rowline.errors import RowlineError
 
 MAX_DEPTH = 8
@@ -44,7 +44,10 @@ class FolderSource:
         self._known.clear()
 
     def covers(self, root: str) -> bool:
-        return self._rules.admits(root)
+        return self._rules.admits(self.label(root))
+
+    def label(self, root: str) -> Label:
+        return Label(root, self.key.rpartition("/")[0] + "/")
 
     def discover(self) -> Iterator[Progress | Failure]:
         """The tables that are not known yet. A known table costs no request."""
@@ -53,7 +56,11 @@ class FolderSource:
         level = [self.key]
         with ThreadPoolExecutor(8) as pool:
             for _ in range(MAX_DEPTH + 1):
-                folders = [f for f in level if f not in self._known and not self._rules.excludes(f)]
+                folders = [
+                    f
+                    for f in level
+                    if f not in self._known and not self._rules.excludes(self.label(f))
+                ]
                 level = []
                 for found in pool.map(self._inspect, folders):
                     if isinstance(found, list):
@@ -93,15 +100,22 @@ class CatalogSource:
     def forget_all(self) -> None:
         self._known.clear()
 
+    def label(self, name: str) -> Label:
+        return Label(name)
+
     def covers(self, name: str) -> bool:
-        return f"{name}.".lower().startswith(f"{self.key}.".lower()) and self._rules.admits(name)
+        return f"{name}.".lower().startswith(f"{self.key}.".lower()) and self._rules.admits(
+            Label(name)
+        )
 
     def discover(self) -> Iterator[Progress | Failure]:
         names = self.catalog.tables(self.key)
         now = time.monotonic()
         self._first_seen = {name: self._first_seen.get(name, now) for name in names}
         self._known.intersection_update(names)
-        new = [name for name in names if name not in self._known and self._rules.admits(name)]
+        new = [
+            name for name in names if name not in self._known and self._rules.admits(Label(name))
+        ]
         for name, found in _each(self._identify, new):
             if not isinstance(found, Failure):
                 self._known.add(name)

@@ -104,7 +104,7 @@ class WatchedTable:
     def _resolve(self, entry: Entry) -> Commit | None:
         """None if the diff must wait for its turn."""
         assert self._follower
-        names = values_for(self._context.rules.keys, self.label)
+        names = values_for(self._context.rules.keys, self.source.label(self.label))
         if names and self._key is None:
             self._key = Key(names, self._follower.log(self._location).schema(), entry.commit.schema)
         if not _is_heavy(entry):
@@ -118,7 +118,8 @@ class WatchedTable:
 
     def _events(self, commit: Commit, progress: Progress) -> list[bytes]:
         context = self._context
-        aliases = [parse_alias(text) for text in values_for(context.rules.aliases, self.label)]
+        label = self.source.label(progress.name or progress.root)
+        aliases = [parse_alias(text) for text in values_for(context.rules.aliases, label)]
         # The catalog's name comes last, which is the one that DataHub takes.
         aliases += [progress.symlink] if progress.symlink else []
         save = context.evidence.save_row_ids

@@ -103,13 +103,17 @@ class Watcher:
 
     def _poll(self, table: WatchedTable) -> float | None:
         began, key = time.monotonic(), table.progress.key
-        problem = None
+        problem, name = None, table.label
         try:
             caught_up = table.turn()
         except Exception as error:
             caught_up, problem = False, _explain(error, table.label)
         if table.ended:
             self._end(table)
+        if self._once and (table.ended or table.label != name):
+            # Its name or its folder may be another table's by now.
+            self._scheduler.add(partial(self._discover, table.source))
+        if table.ended:
             return None
         cursor = table.progress.cursor
         version = cursor.table_version if cursor else None
@@ -131,9 +135,6 @@ class Watcher:
             self._failures.pop(key, None)
             self._ended.add(key)
         table.source.forget(table.progress)
-        if self._once:
-            # Its name or its folder may be another table's by now.
-            self._scheduler.add(partial(self._discover, table.source))
 
     def _note(
         self,
