@@ -12,7 +12,7 @@ from requests import Response
 from rowline.emitters.catalogs.client import Client, Found, Properties, no_location, refusal
 from rowline.emitters.catalogs.names import Parts, spark_name
 from rowline.emitters.catalogs.rest_session import RestSession
-from rowline.emitters.catalogs.secrets import public_uri, without_secrets
+from rowline.emitters.catalogs.secrets import public_uri
 from rowline.emitters.catalogs.storage_options import renewal_time, storage_options
 from rowline.emitters.storage import canonical
 from rowline.errors import RowlineError
@@ -162,8 +162,7 @@ def _decode(reply: Response, kind: type[T]) -> T | None:
         error = _Error()
     if reply.status_code == 404 and _ABSENT.search(error.type):
         return None
-    sent = {"token": reply.request.headers.get("Authorization")}
-    raise refusal(reply.status_code, without_secrets(f"{error.type} {error.message or ''}", sent))
+    raise refusal(reply.status_code, f"{error.type} {error.message or ''}")
 
 
 def _credential_for(location: str, credentials: list[_Credential]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ class _SignedIn(RestCatalog):
         super()._config_headers(session)
         timed = functools.partial(session.request, timeout=client.TIMEOUT_SECONDS)
         session.request = timed  # type: ignore[method-assign]
+        session.hooks["response"].append(_hide_token)
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(pool_maxsize=64))
 
@@ -73,6 +74,13 @@ class RestSession:
         with self._lock:
             if self._signing_in is attempt:
                 self._signing_in = None
+
+
+def _hide_token(reply: Response, **_: Any) -> None:
+    """A refusal may quote the token, and one that an issuer gave is in no setting to look for."""
+    token = str(reply.request.headers.get("Authorization", "")).partition(" ")[2]
+    if not reply.ok and token not in ("", "None"):
+        reply._content = reply.content.replace(token.encode(), b"***")
 
 
 def _started(call: Callable[[], T]) -> Future[T]:

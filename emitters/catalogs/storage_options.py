@@ -18,6 +18,7 @@ _S3_IDENTITY = {
     "role-session-name": "aws_assume_role_session",
 }
 _AZURE_IDENTITY = {
+    "adls.connection-string": "azure_connection_string",
     "adls.account-key": "azure_storage_account_key",
     "adls.sas-token": "azure_storage_sas_key",
     "adls.token": "azure_storage_token",
@@ -79,15 +80,8 @@ def _s3_identity(properties: Properties, kind: str) -> dict[str, Any]:
     return _picked(properties, {f"{kind}.{key}": name for key, name in _S3_IDENTITY.items()})
 
 
-def _connection_string(properties: Properties) -> dict[str, str]:
-    pairs = (
-        part.partition("=") for part in properties.get("adls.connection-string", "").split(";")
-    )
-    return {key: value for key, _, value in pairs}
-
-
 def _azure_place(host: str, properties: Properties) -> dict[str, Any]:
-    place = _picked(_connection_string(properties), {"BlobEndpoint": "azure_storage_endpoint"})
+    place = {}
     account = host.partition(".")[0] or properties.get("adls.account-name")
     if account and not host:
         place["azure_storage_account_name"] = account
@@ -102,9 +96,7 @@ def _azure_place(host: str, properties: Properties) -> dict[str, Any]:
 def _azure_identity(host: str, properties: Properties) -> dict[str, Any]:
     if _is_set(properties, "adls.anon"):
         return {"azure_skip_signature": True}
-    key, sas = "azure_storage_account_key", "azure_storage_sas_key"
     # Catalogs vend a signature under the account's name or host.
-    vended = {f"adls.sas-token.{suffix}": sas for suffix in (host.partition(".")[0], host)}
-    return _picked(properties, _AZURE_IDENTITY | vended) or _picked(
-        _connection_string(properties), {"AccountKey": key, "SharedAccessSignature": sas}
-    )
+    suffixes = (host.partition(".")[0], host)
+    vended = {f"adls.sas-token.{suffix}": "azure_storage_sas_key" for suffix in suffixes}
+    return _picked(properties, _AZURE_IDENTITY | vended)
