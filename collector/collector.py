@@ -59,7 +59,7 @@ class Collector:
             )
         from rowline.collector.kafka.queue import KafkaQueue
 
-        return KafkaQueue(address)
+        return KafkaQueue(address, self._state)
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,5 @@
 """The loop that takes one sink through the queue."""
 
-import math
 import threading
 import time
 from collections.abc import Collection, Hashable
@@ -21,6 +20,7 @@ from rowline.errors import RowlineError
 # More than may send at once, so that events that wait to be retried leave room for the others.
 _WORKERS = 32
 _CHECKPOINT_SECONDS = 0.1
+_RESTATE_SECONDS = 2.0
 _DRAIN_SECONDS = 5.0
 _IN_FLIGHT_SECONDS = 10.0
 
@@ -94,8 +94,10 @@ class _Pass:
         self._outcomes = Outcomes()
         self._unrecorded: set[bytes] = set()
         self._recorded_problem: str | None = None
-        self._proven_at = time.monotonic() + 2
+        self._restate_at = time.monotonic() + _RESTATE_SECONDS
+        self._restated = False
         self._ledger_intact = True
+        self._worker_error: Exception | None = None
         self.courier = Courier(route.name, route.sink, pace)
         self.has_read = False
 
@@ -120,6 +122,8 @@ class _Pass:
     def _feed(self, draining: threading.Event) -> None:
         checkpoint_at, stop_at = 0.0, None
         while True:
+            if self._worker_error:
+                raise self._worker_error
             drained = draining.is_set() and not self._window.waiting
             wanted = self._window.has_room()
             records = self._reader.read(wanted=wanted)
@@ -170,12 +174,17 @@ class _Pass:
         return () if self._batched else tuple(envelope.subjects)
 
     def _work(self) -> None:
-        with suppress(StoppedError):
+        try:
             while entries := self._window.take(READ_EVENTS if self._batched else 1):
                 sent = self._batched and self.courier.deliver_batch([e.event for e in entries])
                 for entry in entries:
                     failure = None if sent else self.courier.deliver(entry.event)
                     self._settle(entry, None if failure is None else str(failure))
+        except StoppedError:
+            pass
+        except Exception as error:
+            # Its event would stay unsettled for ever, so the pass has to start over.
+            self._worker_error = error
 
     def _settle(self, entry: Entry, failure: str | None) -> None:
         if failure is None:
@@ -199,9 +208,10 @@ class _Pass:
         with self._lock:
             outcomes, self._outcomes = self._outcomes, Outcomes()
         problem = self.courier.problem
-        if time.monotonic() > self._proven_at:
-            # Overwrite whatever failure ended the pass before this one.
-            self._proven_at, self._recorded_problem = math.inf, ""
+        if time.monotonic() > self._restate_at and (problem or not self._restated):
+            # An earlier pass, or another process, may have written something else there.
+            self._restate_at = time.monotonic() + _RESTATE_SECONDS
+            self._restated, self._recorded_problem = True, ""
         if outcomes != Outcomes() or problem != self._recorded_problem:
             # If this fails, no later checkpoint may move the cursor past the unsaved dead letters.
             intact, self._ledger_intact = self._ledger_intact, False

@@ -1,8 +1,10 @@
 """A Kafka topic as the queue, with one consumer group for each sink."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from rowline.collector.address import Address
+from rowline.collector.kafka.bookmarks import Bookmarks
 from rowline.collector.kafka.reader import KafkaReader
 from rowline.collector.kafka.topic import Topic
 from rowline.collector.kafka.writer import Writer
@@ -10,10 +12,11 @@ from rowline.errors import RowlineError
 
 
 class KafkaQueue:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, state: Path) -> None:
         self._topic = Topic(address)
         self._writer = Writer(address, self._topic)
         address.refuse_unknown_options()
+        self._bookmarks = Bookmarks(state)
 
     def _group(self, sink: str) -> str:
         return f"rowline.{self._topic.name}.{sink}"
@@ -35,9 +38,10 @@ class KafkaQueue:
             outcome = admin.delete_groups([self._group(sink)])[self._group(sink)]
         if outcome not in ("OK", "GroupIdNotFoundError"):
             raise RowlineError(f"Kafka keeps the group of {sink} ({outcome}); stop its forwarders")
+        self._bookmarks.forget(self._group(sink))
 
     def reader(self, sink: str) -> KafkaReader:
-        return KafkaReader(self._topic, self._group(sink), sink)
+        return KafkaReader(self._topic, self._bookmarks, self._group(sink), sink)
 
     def end(self) -> dict[int, int]:
         return self._topic.end()
@@ -48,7 +52,7 @@ class KafkaQueue:
             committed = admin.list_group_offsets({group: None})[group]
         start, end = self._topic.start(), self._topic.end()
         # A cursor past the end is left from a topic that has been truncated since.
-        return start | {
+        return self._bookmarks.fallback(group, start) | {
             partition.partition: answer.offset
             for partition, answer in committed.items()
             if partition.topic == self._topic.name
@@ -58,3 +62,4 @@ class KafkaQueue:
     def close(self) -> None:
         self._writer.close()
         self._topic.close()
+        self._bookmarks.close()

@@ -11,6 +11,7 @@ import structlog
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.errors import CommitFailedError, KafkaTimeoutError, RebalanceInProgressError
 
+from rowline.collector.kafka.bookmarks import Bookmarks
 from rowline.collector.kafka.chunks import Manifest, interpret
 from rowline.collector.kafka.topic import TIMEOUT_MS, Topic
 from rowline.collector.queues import READ_BYTES, READ_EVENTS, ReassignedError, Record
@@ -39,8 +40,10 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaReader:
-    def __init__(self, topic: Topic, group: str, sink: str) -> None:
+    def __init__(self, topic: Topic, bookmarks: Bookmarks, group: str, sink: str) -> None:
         self._topic = topic
+        self._bookmarks = bookmarks
+        self._group = group
         self._sink = sink
         self._listener = _Listener()
         self._next: dict[TopicPartition, int] = {}
@@ -74,7 +77,8 @@ class KafkaReader:
                 offset = self._consumer.committed(partition, timeout_ms=TIMEOUT_MS)
                 if offset is None:
                     # With a cursor from the start, what retention takes later shows as a loss.
-                    offset = self._topic.start()[partition.partition]
+                    cursor = self._bookmarks.fallback(self._group, self._topic.start())
+                    offset = cursor[partition.partition]
                     self.commit({partition.partition: offset})
                 self._consumer.seek(partition, offset)
                 self._next[partition] = offset
@@ -166,6 +170,7 @@ class KafkaReader:
         raise KafkaTimeoutError("no answer while reading the chunks of a large event")
 
     def commit(self, cursor: Mapping[int, int]) -> None:
+        self._bookmarks.save(self._group, cursor)
         with self._topic.explained():
             offsets = {
                 partition: OffsetAndMetadata(cursor[partition.partition], "", -1)

@@ -1,10 +1,12 @@
 """A topic: how to reach it, and what its brokers say about it."""
 
+import logging
 import re
 import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from logging.handlers import BufferingHandler
 from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition, errors
@@ -15,6 +17,7 @@ from rowline.errors import RowlineError
 
 TIMEOUT_MS = 10_000
 
+_CLIENT_LOG = logging.getLogger("kafka.net.manager")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
 
@@ -78,14 +81,24 @@ class Topic:
     def admin(self) -> Iterator[KafkaAdminClient]:
         with self._lock, self.explained():
             if self._admin is None:
-                self._admin = KafkaAdminClient(
-                    request_timeout_ms=TIMEOUT_MS, **self.client_settings()
-                )
+                self._admin = self._connect()
             try:
                 yield self._admin
             except errors.KafkaError:
                 self._close_admin()
                 raise
+
+    def _connect(self) -> KafkaAdminClient:
+        # The client only logs why it cannot connect, be it a wrong password or a closed port.
+        logged = BufferingHandler(capacity=10_000)
+        _CLIENT_LOG.addHandler(logged)
+        try:
+            return KafkaAdminClient(request_timeout_ms=TIMEOUT_MS, **self.client_settings())
+        except errors.KafkaTimeoutError:
+            causes = [entry.getMessage() for entry in logged.buffer if "failed" in str(entry.msg)]
+            raise ConnectionError(causes[0] if causes else "no broker answers") from None
+        finally:
+            _CLIENT_LOG.removeHandler(logged)
 
     def partitions(self, *, create: bool = False) -> list[TopicPartition]:
         with self.admin() as admin:

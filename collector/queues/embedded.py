@@ -57,7 +57,7 @@ class EmbeddedQueue:
             raise RowlineError("the queue is full; `rowline status` shows which sink is behind")
         # A write lands twice: in the write-ahead log, and then in the file.
         if shutil.disk_usage(self._state).free < _DISK_RESERVE + 2 * size:
-            raise RowlineError("the disk of the state folder is full")
+            raise RowlineError(f"the disk of {self._state} is full, but for a reserve of 128 MiB")
 
     def register(self, sinks: Sequence[str]) -> None:
         with self._database.writing() as sql:

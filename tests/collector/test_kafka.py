@@ -5,6 +5,7 @@ import pytest
 from kafka import KafkaProducer, TopicPartition
 from openlineage.client import OpenLineageClient, event_v2
 
+from rowline.collector import window
 from rowline.collector.collector import Collector
 from rowline.collector.kafka import chunks
 from rowline.collector.send import send
@@ -115,6 +116,22 @@ def test_retention_overtaking_a_cursor_is_reported(kafka, tmp_path, logs, kept):
         assert collector.status()[0].totals.lost == 5 - kept
 
 
+def test_a_loss_is_reported_though_the_broker_forgot_the_cursor(kafka, tmp_path):
+    """By default a week without a forwarder expires both the group and its unread records."""
+    topic = kafka.topic()
+    url = kafka.url(topic)
+    send([event(0)], [url])
+    forwarded(tmp_path, url)
+    send(map(event, range(1, 4)), [url])
+    expire(kafka, topic, before=3)
+    with kafka.admin() as admin:
+        group = f"rowline.{topic}.file:{tmp_path / 'out.jsonl'}"
+        assert admin.delete_groups([group]) == {group: "OK"}
+    with pytest.raises(RowlineError, match="Kafka deleted 2 records"):
+        forwarded(tmp_path, url)
+    assert labels(lines(tmp_path / "out.jsonl")) == [0, 3]
+
+
 def test_a_newer_record_format_stops_the_cursor(kafka, tmp_path, endpoint):
     topic = kafka.topic()
     produce(kafka, topic, (b"?", [("rowline.format", b"2")]))
@@ -175,6 +192,39 @@ def test_forwarders_share_partitions_and_hand_them_over(kafka, tmp_path, endpoin
             pass_through(400, 600)
     arrived = first_arrivals(endpoint.events)
     assert sorted(arrived, key=lambda n: n % 8) == sorted(range(600), key=lambda n: n % 8)
+
+
+def test_a_forwarder_with_a_full_window_takes_part_in_a_rebalance(
+    kafka, tmp_path, endpoint, monkeypatch
+):
+    """It fetches nothing while its sink is down, and must still rejoin the group."""
+    monkeypatch.setattr(window, "MAX_WAITING_EVENTS", 1)
+    url = kafka.url()
+    send(map(event, range(600)), [url])
+    with (
+        endpoint.outage(),
+        Collector(tmp_path / "one", url) as one,
+        Collector(tmp_path / "two", url) as two,
+        one.forwarding([endpoint.url]),
+    ):
+        wait_until(lambda: one.status()[0].totals.problem)
+        with two.forwarding([endpoint.url]):
+            wait_until(lambda: kafka.members(url, endpoint.url) == 2)
+        endpoint.answer = lambda request: 201
+        wait_until(lambda: one.status()[0].lag == 0)
+    assert first_arrivals(endpoint.events) == list(range(600))
+
+
+def test_a_topic_that_is_created_anew_is_read_from_its_start(kafka, tmp_path):
+    topic = kafka.topic()
+    send([event(0), event(1)], [kafka.url(topic)])
+    forwarded(tmp_path, kafka.url(topic))
+    with kafka.admin() as admin:
+        admin.delete_topics([topic])
+        group = f"rowline.{topic}.file:{tmp_path / 'out.jsonl'}"
+        wait_until(lambda: not admin.list_group_offsets({group: None})[group])
+    send(map(event, range(2, 7)), [kafka.url(topic)])
+    assert labels(forwarded(tmp_path, kafka.url(topic))) == list(range(7))
 
 
 def test_a_compacted_topic_is_refused(kafka, tmp_path):

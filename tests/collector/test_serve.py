@@ -1,6 +1,7 @@
 """Starting, refusing, stopping and looking after a real `rowline serve`."""
 
 import itertools
+import os
 import resource
 import time
 
@@ -43,6 +44,20 @@ def test_a_failing_disk_answers_503_and_keeps_what_was_acknowledged(tmp_path):
     assert (refusal.status, refusal.headers["Retry-After"]) == (503, "5")
     assert run("forward", "--once", "--sink", "file:out.jsonl", cwd=tmp_path).returncode == 0
     assert labels(lines(tmp_path / "out.jsonl")) == acknowledged != []
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_log_that_cannot_be_written_stops_nothing(tmp_path, endpoint):
+    """As when the log's disk is full."""
+
+    def fill_the_log():
+        os.dup2(os.open("/dev/full", os.O_WRONLY), 2)
+
+    endpoint.answer = lambda request: 400 if label_of(request.body) == 0 else 201
+    with Server("--sink", endpoint.url, cwd=tmp_path, preexec_fn=fill_the_log) as server:
+        server.post_batch([event(0), event(1)])
+        wait_until(lambda: endpoint.events)
+    assert endpoint.events == [event(1)]
 
 
 def test_an_unreachable_broker_answers_503(tmp_path):
@@ -153,7 +168,9 @@ def test_forward_serves_metrics_and_takes_no_events(tmp_path):
         assert forwarder.terminate() == 0
 
 
-@pytest.mark.parametrize("command", [["status"], ["dlq", "list"]])
+@pytest.mark.parametrize(
+    "command", [["status"], ["dlq", "list"], ["forward", "--once", "--sink", "file:out"]]
+)
 def test_a_wrong_state_folder_is_not_reported_as_empty(tmp_path, command):
     done = run(*command, "--state", "typo", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (1, b"")

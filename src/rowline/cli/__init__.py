@@ -49,7 +49,8 @@ def _prepare(
         ),
     ] = None,
     log_level: Annotated[
-        LogLevel | None, typer.Option(help="The least to log.", show_default="info")
+        LogLevel | None,
+        typer.Option(help="The least to log.", show_default="info", case_sensitive=False),
     ] = None,
     version: Annotated[
         bool,

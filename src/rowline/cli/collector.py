@@ -105,7 +105,7 @@ def forward(
 
     if not sink:
         raise RowlineError("no sink to forward to; give one with --sink URL")
-    with Collector(state, queue) as collector:
+    with (existing_collector if once else Collector)(state, queue) as collector:
         if once:
             # Drain as after Ctrl-C, and leave with a status that says the work is unfinished.
             signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -118,6 +118,15 @@ def forward(
                 host, metrics_port, None, read_token_file, no_auth, tls_cert, tls_key
             )
             listener.run(collector, sink, intake=False)
+
+
+def existing_collector(state: Path, queue: str | None) -> "Collector":
+    from rowline.collector.collector import Collector
+    from rowline.collector.queues.embedded import FILE_NAME
+
+    if not queue and not (state / FILE_NAME).exists():
+        raise RowlineError(f"{state} holds no queue; give the collector's --state or --queue")
+    return Collector(state, queue)
 
 
 @dataclass(frozen=True)

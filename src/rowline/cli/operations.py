@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rowline.cli.collector import existing_collector
 from rowline.cli.collector_options import DEFAULT_STATE, Queue, Sinks, State
 from rowline.cli.options import Format, OutputFormat
 from rowline.cli.output import print_records
 from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
-    from rowline.collector.collector import Collector
     from rowline.collector.ledger import Ledger
 
 
@@ -30,15 +30,6 @@ def register(app: typer.Typer) -> None:
     dlq.command(epilog="Example: rowline dlq replay --sink http://localhost:5000")(replay)
     dlq.command(epilog="Example: rowline dlq drop 3 4")(drop)
     app.add_typer(dlq, name="dlq")
-
-
-def _collector(state: Path, queue: str | None) -> "Collector":
-    from rowline.collector.collector import Collector
-    from rowline.collector.queues.embedded import FILE_NAME
-
-    if not queue and not (state / FILE_NAME).exists():
-        raise RowlineError(f"{state} holds no queue; give the collector's --state or --queue")
-    return Collector(state, queue)
 
 
 def _ledger(state: Path) -> "closing[Ledger]":
@@ -58,7 +49,7 @@ def status(
     """Show how far behind each sink is, and why."""
     from rowline.collector.address import Address
 
-    with _collector(state, queue) as collector:
+    with existing_collector(state, queue) as collector:
         statuses = collector.status([Address(url).name for url in sink or []])
         records = (
             {
@@ -85,7 +76,7 @@ def forget(
     queue: Queue = None,
 ) -> None:
     """Stop keeping events for a sink that is gone for good."""
-    with _collector(state, queue) as collector:
+    with existing_collector(state, queue) as collector:
         collector.forget(name)
 
 
