@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from hive_metastore import ThriftHiveMetastore, ttypes  # type: ignore[import-untyped]
 from thrift.protocol.TBinaryProtocol import TBinaryProtocol  # type: ignore[import-untyped]
+from thrift.Thrift import TException  # type: ignore[import-untyped]
 from thrift.transport import TSocket, TTransport  # type: ignore[import-untyped]
 
 from rowline.emitters.catalogs import client
@@ -15,6 +16,7 @@ from rowline.emitters.catalogs.metastore import is_iceberg, metadata_location
 from rowline.emitters.catalogs.names import Parts, spark_name
 from rowline.emitters.catalogs.secrets import public_uri
 from rowline.emitters.catalogs.storage_options import storage_options
+from rowline.errors import RowlineError
 from rowline.facets.names import DatasetName
 
 _BATCH = 100
@@ -60,10 +62,15 @@ class _Hive:
     def _metastore(self) -> Iterator[Any]:
         with closing(self._first_that_answers()) as transport:
             hive: Any = ThriftHiveMetastore.Client(TBinaryProtocol(transport))
-            if ugi := self._properties.get("ugi"):
-                user, *groups = ugi.split(":")
-                hive.set_ugi(user, groups)
-            yield hive
+            try:
+                if ugi := self._properties.get("ugi"):
+                    user, *groups = ugi.split(":")
+                    hive.set_ugi(user, groups)
+                yield hive
+            except TException as error:
+                # These are immutable, and fail when a context manager sets their traceback.
+                cause = f"{type(error).__name__}: {error.message}"
+                raise RowlineError(f"{cause}; check the metastore and this user's rights") from None
 
     def _first_that_answers(self) -> Any:
         for server in self._servers[:-1]:
