@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("rowline.testing.sinks")
+pytest.register_assert_rewrite("rowline.testing.emitters", "rowline.testing.sinks")
