@@ -11,7 +11,7 @@ from rowline.emitters.catalogs import Catalog, CatalogTable
 from rowline.emitters.catalogs.client import Client, Properties
 from rowline.emitters.catalogs.names import Parts, join_name, split_name
 from rowline.emitters.catalogs.secrets import Masked, without_secrets
-from rowline.emitters.storage import canonical
+from rowline.emitters.storage import canonical, typed_location
 from rowline.errors import RowlineError
 
 _UNITY = "unity:"
@@ -81,10 +81,11 @@ class _Configured:
         if len(parts) < 2:
             return None
         with self._asking(f"look up {name}") as client:
-            found = client.find(parts)
-        if not found:
-            return None
-        location = canonical(found.location)
+            if not (found := client.find(parts)):
+                return None
+            # A catalog's file: locations are literal, unlike those that a user types.
+            is_file = found.location.startswith("file:")
+            location = canonical(found.location) if is_file else typed_location(found.location)
         return CatalogTable(self._text(parts), location, found.symlink, Masked(found.options))
 
     def _parts(self, text: str) -> Parts:

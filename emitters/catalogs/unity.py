@@ -93,7 +93,8 @@ class _Unity:
         if reply.status_code in (400, 403) and code and not (known and known.options):
             # Vending is off by default, and the user may have access to the bucket anyway.
             reason = without_secrets(f"{code} {message}", self._properties)
-            log.warning("credentials_not_vended", table=".".join(table), reason=reason)
+            if not known:
+                log.warning("credentials_not_vended", table=".".join(table), reason=reason)
             vended = {}
         elif reply.status_code == 200:
             vended = reply.json()

@@ -118,6 +118,14 @@ def test_a_sql_look_up_reads_no_file(sql_catalog):
     assert open_catalog("prod").look_up("prod.n.t").location == str(file)
 
 
+def test_a_relative_location_starts_at_the_current_folder(sql_catalog, monkeypatch, tmp_path):
+    """pyiceberg records one for a relative warehouse."""
+    monkeypatch.chdir(tmp_path)
+    sql_catalog.writer.create_namespace("n")
+    table = sql_catalog.writer.create_table("n.t", ROWS.schema, location="lake/t")
+    assert open_catalog("prod").look_up("prod.n.t").location == str(tmp_path / path(table))
+
+
 def test_sql_views_are_no_tables_and_older_catalogs_have_none(sql_catalog):
     """Java's first schema lacks the column that tells them apart."""
     create(sql_catalog, "n", "t")
