@@ -121,7 +121,7 @@ def values(rows: Iterable[tuple[int | str, ...]]) -> str:
     return "VALUES " + ", ".join(map(repr, rows))
 
 
-def start_spark(lake: Path) -> SparkSession:
+def start_spark(lake: Path, settings: dict[str, str] | None = None) -> SparkSession:
     extensions = (
         "io.delta.sql.DeltaSparkSessionExtension",
         "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
@@ -137,6 +137,7 @@ def start_spark(lake: Path) -> SparkSession:
         .config("spark.sql.catalog.lake.warehouse", str(lake))
         .config("spark.sql.shuffle.partitions", 1)
         .config("spark.databricks.delta.snapshotPartitions", 1)
+        .config(map=settings or {})
         .getOrCreate()
     )
 

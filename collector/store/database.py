@@ -32,6 +32,10 @@ class DatabaseError(RowlineError):
     """The database cannot be used now, whatever the event or the question."""
 
 
+class NewerStoreError(DatabaseError):
+    """A later rowline has changed the schema. Waiting will not help."""
+
+
 class DataError(RowlineError):
     """The database works, and refused a value."""
 
@@ -150,7 +154,7 @@ class Database:
             return None
         found = max(session.values(f"SELECT version_num FROM {VERSION_TABLE}"), default=None)
         if found and found > REVISION:
-            raise DatabaseError(
+            raise NewerStoreError(
                 f"{self.name} has format {found}, and this rowline reads up to {REVISION}; "
                 "upgrade rowline"
             )

@@ -1,6 +1,7 @@
 """Lineage that nothing reports, from a YAML file to OpenLineage JobEvents and DatasetEvents."""
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -74,7 +75,7 @@ def declared_events(path: Path, store: Store) -> list[bytes]:
     """All of the file's events, or an error. `store` says which table a short name means."""
     try:
         file = _read(path)
-        maker = _Maker(store, file)
+        maker = _Maker(store, file, path.parent)
         events = [*map(maker.table, file.tables), *map(maker.job, file.jobs)]
         subjects = ((kind, e[kind]) for e in events for kind in ("job", "dataset") if kind in e)
         seen = Counter((kind, each["namespace"], each["name"]) for kind, each in subjects)
@@ -160,18 +161,26 @@ def _described(entry: _Job | _Table) -> dict[str, Json | None]:
 
 
 class _Maker:
-    def __init__(self, store: Store, file: _File) -> None:
+    def __init__(self, store: Store, file: _File, folder: Path) -> None:
         self._store = store
-        self._own = {found for each in file.tables if (found := names.from_text(each.name))}
+        self._folder = folder
+        texts = (text for each in file.tables for text in (each.name, *_listed(each.aliases)))
+        self._own = defaultdict(set)
+        for spelling in filter(None, map(self._spelt_out, texts)):
+            self._own[spelling[1]].add(spelling)
         self._time = datetime.now(UTC).isoformat()
 
     def _event(self, kind: str, **fields: object) -> Json:
         schema = f"{_SPEC}/2-0-2/OpenLineage.json#/$defs/{kind}"
         return {"eventTime": self._time, "producer": DECLARER, "schemaURL": schema, **fields}
 
+    def _spelt_out(self, text: str) -> tuple[str, str] | None:
+        relative = text.startswith(("./", "../"))
+        return names.from_text(os.path.abspath(self._folder / text) if relative else text)
+
     def _name(self, text: str) -> Json:
-        own = [each for each in self._own if each[1] == text]
-        spelling = names.from_text(text) or (own[0] if len(own) == 1 else None)
+        own = self._own.get(text, ())
+        spelling = self._spelt_out(text) or (min(own) if len(own) == 1 else None)
         if spelling is None:
             try:
                 node = self._store.describe(text).node

@@ -58,6 +58,10 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def create(self) -> None:
+        """Make the tables if there are none, so that questions get an empty answer."""
+        self._database.prepare(create=True)
+
     def close(self) -> None:
         self._database.close()
 

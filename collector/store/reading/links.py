@@ -35,15 +35,26 @@ def read_links(
             links.update(_links(target, facet, "inputFields", "dataset", name))
     detailed = {(link.source_id, link.target_id) for link in links if link.source_column}
     links = {x for x in links if x.source_column or (x.source_id, x.target_id) not in detailed}
-    # For a MERGE on Delta, Spark reports the columns that choose rows, and none that fill them.
-    filled = {link.target_id for link in links if link.target_column}
-    links |= {Link(source, None, to, None) for source, to in detailed if to not in filled}
+    unexplained = _unexplained(links)
     sql = part(job_facets, "sql")
-    if inputs and outputs and not detailed and (query := text(sql, "query")):
+    if inputs and outputs and (unexplained or not detailed) and (query := text(sql, "query")):
         from rowline.collector.store.reading.sql import parsed_links
 
-        links |= parsed_links(query, text(sql, "dialect"), inputs, outputs)
-    return links, listed
+        parsed = parsed_links(query, text(sql, "dialect"), inputs, outputs)
+        links |= {x for x in parsed if not detailed or (x.source_id, x.target_id) in unexplained}
+        unexplained -= {(link.source_id, link.target_id) for link in parsed}
+    return links | {Link(source, None, target, None) for source, target in unexplained}, listed
+
+
+def _unexplained(links: set[Link]) -> set[tuple[str, str]]:
+    """Sources and targets between which values may flow that the facet leaves out.
+
+    For a MERGE, Spark reports the columns that choose rows, and at most the target's old values.
+    """
+    filling = {(link.source_id, link.target_id) for link in links if link.target_column}
+    filled = {target for _, target in filling if (target, target) not in filling}
+    pairs = {(link.source_id, link.target_id) for link in links if link.source_column}
+    return {pair for pair in pairs - filling if pair[1] not in filled}
 
 
 def _links(target: str, facet: Json, of_field: str, of_table: str, name: Namer) -> Iterator[Link]:

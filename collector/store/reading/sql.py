@@ -132,7 +132,9 @@ class _Tracer:
         for when in merge.find_all(exp.When):
             action = when.args["then"]
             conditions += filter(None, [when.args.get("condition")])
-            if isinstance(action, exp.Update) and all(
+            if isinstance(action, exp.Update | exp.Insert) and _is_star(action):
+                self._query(exp.select("*").from_(using.copy()), target, None)
+            elif isinstance(action, exp.Update) and all(
                 type(e) is exp.EQ for e in action.expressions
             ):
                 pairs += [(each.this.name, each.expression) for each in action.expressions]
@@ -232,6 +234,11 @@ class _Tracer:
         tables = {table for each in unlisted for table, _ in each}
         sure = len(unlisted) == len(tables) == 1 and not _is_own_alias(scope, name, alias)
         return {(table, name if sure else None) for table in tables}
+
+
+def _is_star(action: exp.Update | exp.Insert) -> bool:
+    """UPDATE SET * and INSERT * copy the source's columns by name."""
+    return any(isinstance(each, exp.Star) for each in (action.this, *action.expressions))
 
 
 def _branches(scope: Scope) -> list[Scope]:

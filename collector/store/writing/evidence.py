@@ -44,9 +44,10 @@ class Case:
         if chosen:
             return _ambiguous(chosen)
         chosen = self._innermost(writers)
-        # A run that has not been heard from since is a rival to others, but no more than that.
-        heard = any(self.commit.time <= self.runs[run].last_at + SKEW for run in chosen)
-        if not heard or not self.commit.exact:
+        # A run that was only near in time, or is silent since, is a rival but no more than that.
+        spans = (self.runs[run] for run in chosen)
+        around = any(run.first_at <= self.commit.time <= run.last_at for run in spans)
+        if not (around and self.commit.exact):
             return Verdict()
         return Verdict(min(chosen), "time") if len(chosen) == 1 else _ambiguous(chosen)
 

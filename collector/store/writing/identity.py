@@ -61,6 +61,7 @@ class Timeline:
         claims = {claim for _, claim in sightings}
         self._primary = {claim.name_id for claim in claims}
         self._symlinked = {claim.other_id for claim in claims if claim.kind == "symlink"}
+        self._declared = {c.other_id for c in claims if c.kind == "declared" and c[1] != c[2]}
         self._forked = {claim.uuid for claim in claims if claim.kind == "fork"}
         self._group = _declared_groups(spellings, sightings)
         self._physical = {self._group[name] for name in spellings if self._is_physical(name)}
@@ -79,7 +80,8 @@ class Timeline:
         return self._quiet_since.get(claim) == self._changes
 
     def _is_physical(self, name_id: str) -> bool:
-        only_symlink = name_id not in self._primary and name_id in self._symlinked
+        alias = name_id in self._symlinked or name_id in self._declared
+        only_symlink = alias and name_id not in self._primary
         return names.is_physical(*self._spellings[name_id], only_symlink=only_symlink)
 
     def _play(self, claim: Claim, time: int) -> None:
@@ -226,7 +228,8 @@ class Timeline:
         def preference(stretch: tuple[str, int, int]) -> tuple[object, ...]:
             name_id, since, until = stretch
             newest = -min(until, STANDING), -since
-            return (*newest, name_id not in self._symlinked, self._spellings[name_id])
+            said_by = name_id not in self._declared, name_id not in self._symlinked
+            return (*newest, *said_by, self._spellings[name_id])
 
         real = [each for each in stretches if each[0] in self._spellings and each[1] < STANDING]
         ranked = [name_id for name_id, _, _ in sorted(real, key=preference)]

@@ -48,7 +48,7 @@ def merge(one: RunFacts, other: RunFacts) -> RunFacts:
         version = _most(old.version, new.version)
         outputs[name_id] = Access(max(old.time, new.time), version, old.listed or new.listed)
     links = one.links | other.links
-    reported = {link.target_id for link in links if link.source_column and not link.parsed}
+    reported = {(x.source_id, x.target_id) for x in links if x.target_column and not x.parsed}
     return RunFacts(
         id=one.id,
         first_at=first_at,
@@ -62,7 +62,9 @@ def merge(one: RunFacts, other: RunFacts) -> RunFacts:
         applications=one.applications | other.applications,
         inputs=inputs,
         outputs=outputs,
-        links=frozenset(x for x in links if not (x.parsed and x.target_id in reported)),
+        links=frozenset(
+            x for x in links if not x.parsed or (x.source_id, x.target_id) not in reported
+        ),
     )
 
 

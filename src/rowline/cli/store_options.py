@@ -1,9 +1,12 @@
 """Options of the commands that use the lineage store."""
 
+import platform
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
+
+from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
     from rowline.collector.store.store import Store
@@ -22,4 +25,27 @@ StoreUrl = Annotated[
 def open_store(url: str | None, state: Path) -> "Store":
     from rowline.collector.store.store import FILE_NAME, Store
 
+    if url == "none":
+        raise RowlineError("the store is set to none; name one with --store URL")
     return Store(url or state / FILE_NAME)
+
+
+def store_sink(store: "Store", *, shared_queue: bool = False) -> str:
+    """Make the store ready, and return the URL under which a collector delivers to it."""
+    import structlog
+
+    from rowline.collector.store.database import NewerStoreError
+    from rowline.collector.store.keys import key
+
+    try:
+        store.create()
+    except NewerStoreError:
+        raise
+    except RowlineError as error:
+        # Events must be taken all the same. They wait in the queue.
+        structlog.get_logger().warning("store_unavailable", reason=str(error))
+    name = "store"
+    if shared_queue and store.url.startswith("sqlite:"):
+        # Under one name, servers would split a Kafka topic, and each file would get only a part.
+        name += "-" + key(platform.node(), store.url)[:8]
+    return f"{store.url}{'&' if '?' in store.url else '?'}name={name}"

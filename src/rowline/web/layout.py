@@ -1,0 +1,120 @@
+"""Where each node and arrow goes: Sugiyama's layers, from left to right."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from math import ceil, sqrt
+from typing import Any, NamedTuple
+
+from fast_sugiyama import from_edges
+
+TABLE_WIDTH = 176
+JOB_WIDTH = 112
+_GAP = 22
+_ROW = 78
+_UNIT = 100
+# Beyond these, the library's slower passes take longer than anyone waits for a page.
+_CAREFUL_ARROWS = 1_500
+_MAX_BENDS = 30_000
+
+Point = tuple[int, int]
+Arrow = tuple[int, int]
+
+
+class Layout(NamedTuple):
+    centres: dict[int, Point]
+    bends: dict[Arrow, list[Point]]
+    width: int
+    height: int
+
+
+def lay_out(widths: Sequence[int], arrows: Iterable[Arrow]) -> Layout:
+    """Nodes are numbered from 0. Separate parts are packed, and lone nodes go in a grid."""
+    pairs = sorted(set(arrows))
+    # A job that reads its own output is drawn before it, with one arrow back.
+    present = set(pairs)
+    forward = [(a, b) for a, b in pairs if (b, a) not in present or widths[a] < widths[b]]
+    linked = sorted({node for pair in forward for node in pair})
+    parts = list(_parts(linked, widths, forward))
+    if lone := sorted(set(range(len(widths))) - set(linked)):
+        parts.append(_grid(lone, max((part.width for part in parts), default=0)))
+    return _pack(parts)
+
+
+def _parts(linked: list[int], widths: Sequence[int], arrows: list[Arrow]) -> Iterator[Layout]:
+    if not arrows:
+        return
+    # The library numbers its own bend points from the count of nodes upwards.
+    number = {node: at for at, node in enumerate(linked)}
+    edges = [(number[a], number[b]) for a, b in arrows]
+    careful = len(edges) <= _CAREFUL_ARROWS
+    options: dict[str, Any] = {"vertex_spacing": _UNIT, "check_layout": False, "transpose": False}
+    plain = from_edges(edges, dummy_vertices=False, ranking_type="up", **options)
+    depth = {node: y for positions, *_ in plain for node, (_, y) in positions}
+    found = plain
+    if sum(abs(depth[a] - depth[b]) for a, b in edges) < _MAX_BENDS * _UNIT:
+        options |= {"transpose": careful, "ranking_type": "minimize" if careful else "up"}
+        found = from_edges(edges, dummy_vertices=True, dummy_size=0.25, **options)
+    for positions, _, _, steps in found:
+        yield _part({int(n): at for n, at in positions}, steps or (), linked, widths)
+
+
+def _part(
+    positions: dict[int, tuple[float, float]],
+    steps: Iterable[Any],
+    linked: list[int],
+    widths: Sequence[int],
+) -> Layout:
+    layers = defaultdict(list)
+    for node, (across, along) in positions.items():
+        layers[-along].append((across, node))
+    top = min(across for across, _ in positions.values())
+    points, left = {}, 0
+    for _, members in sorted(layers.items()):
+        width = max((widths[linked[n]] for _, n in members if n < len(linked)), default=_GAP)
+        # Crowded layers need room between them for their arrows to fan out.
+        gap = _GAP + min(4 * max(0, len(members) - 4), 160)
+        floor = 0.0
+        for across, node in sorted(members):
+            half = _ROW / 2 if node < len(linked) else _ROW / 10
+            y = max((across - top) / _UNIT * _ROW + _ROW / 2, floor + half)
+            points[node], floor = (left + width // 2, round(y)), y + half
+        left += width + gap
+    onward = {a: b for a, b in steps if a >= len(linked)}
+    bends = {}
+    for start, node in steps:
+        route = []
+        while start < len(linked) <= node and node in onward:
+            route.append(points[node])
+            node = onward.pop(node)
+        if route and node < len(linked):
+            bends[linked[start], linked[node]] = route
+    centres = {linked[node]: point for node, point in points.items() if node < len(linked)}
+    return Layout(centres, bends, left, max(y for _, y in points.values()) + _ROW // 2)
+
+
+def _grid(nodes: list[int], width: int) -> Layout:
+    cell = TABLE_WIDTH + _GAP
+    columns = min(len(nodes), max(width // cell, ceil(sqrt(len(nodes) * 0.7))))
+    centres = {
+        node: (at % columns * cell + TABLE_WIDTH // 2, at // columns * _ROW + _ROW // 2)
+        for at, node in enumerate(nodes)
+    }
+    return Layout(centres, {}, columns * cell, ceil(len(nodes) / columns) * _ROW)
+
+
+def _pack(parts: list[Layout]) -> Layout:
+    """In shelves, tallest first, to about the shape of a screen."""
+    area = sum(part.width * part.height for part in parts)
+    room = max([sqrt(area * 1.8), *(part.width for part in parts)])
+    centres: dict[int, Point] = {}
+    bends: dict[Arrow, list[Point]] = {}
+    left = top = width = height = 0
+    for part in sorted(parts, key=lambda part: (-part.height, -part.width, min(part.centres))):
+        if left + part.width > room:
+            left, top = 0, height + _GAP
+        centres |= {node: (x + left, y + top) for node, (x, y) in part.centres.items()}
+        for arrow, route in part.bends.items():
+            bends[arrow] = [(x + left, y + top) for x, y in route]
+        width, height = max(width, left + part.width), max(height, top + part.height)
+        left += part.width + 3 * _GAP
+    return Layout(centres, bends, width, height)

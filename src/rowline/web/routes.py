@@ -1,0 +1,145 @@
+"""The HTTP routes of the page and the API."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, get_origin
+
+import msgspec
+import structlog
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from rowline.collector.access import Access
+from rowline.collector.collector import Collector
+from rowline.collector.store import export
+from rowline.collector.store.database import DatabaseError
+from rowline.collector.store.queries.analysis import graph_of
+from rowline.collector.store.queries.search import NotFoundError
+from rowline.collector.store.records import Edge
+from rowline.collector.store.store import Store
+from rowline.errors import RowlineError
+from rowline.web import openapi
+from rowline.web.drawing import drawing
+from rowline.web.endpoints import ENDPOINTS, Drawn, Endpoint, Sources
+from rowline.web.guard import Guard
+
+_STATIC = Path(__file__).parent / "static"
+_MEDIA = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+log = structlog.get_logger()
+
+Handler = Callable[[Request], Response]
+
+
+def routes(store: Store, collector: Collector, access: Access, *, any_host: bool) -> list[Route]:
+    """`any_host` lets a server with no read token answer under names other than localhost."""
+    sources, guard = Sources(store, collector), Guard(access, any_host=any_host)
+
+    def page(request: Request) -> Response:
+        try:
+            guard.require(request)
+        except HTTPException as refusal:
+            if refusal.status_code != 401:
+                raise
+            headers = {**_HEADERS, **(refusal.headers or {})}
+            return Response(_file("sign-in.html"), 401, headers, "text/html")
+        return _response(_file("index.html"), "text/html")
+
+    def document(request: Request) -> Response:
+        guard.require(request)
+        return _json(openapi.document())
+
+    def answering(endpoint: Endpoint) -> Handler:
+        def answer(request: Request) -> Response:
+            guard.require(request)
+            return _answer(endpoint, sources, request)
+
+        return answer
+
+    def serving(file: Path) -> Handler:
+        # The same for every installation, so they need no token.
+        return lambda request: _response(_file(file.name), _MEDIA[file.suffix])
+
+    return [
+        Route("/", page),
+        Route("/page/sign-in", guard.sign_in, methods=["POST"]),
+        Route("/page/drawing", answering(drawing)),
+        *(Route(f"/page/{f.name}", serving(f)) for f in _STATIC.iterdir() if f.suffix in _MEDIA),
+        Route("/api/v1/openapi.json", document),
+        *(Route(path, answering(endpoint)) for path, endpoint in ENDPOINTS.items()),
+    ]
+
+
+@cache
+def _file(name: str) -> bytes:
+    return (_STATIC / name).read_bytes()
+
+
+def _response(body: bytes | str, media_type: str) -> Response:
+    return Response(body, headers=_HEADERS, media_type=media_type)
+
+
+def _json(value: object) -> Response:
+    return _response(msgspec.json.encode(value), "application/json")
+
+
+def _answer(endpoint: Endpoint, sources: Sources, request: Request) -> Response:
+    query = _parameters(endpoint.__annotations__["query"], request)
+    try:
+        answer = endpoint(sources, query)
+    except NotFoundError as error:
+        raise HTTPException(404, str(error)) from None
+    except DatabaseError as error:
+        log.warning("store_unavailable", reason=str(error))
+        raise HTTPException(503, "the store cannot be reached; see the server's log") from None
+    except RowlineError as error:
+        raise HTTPException(400, str(error)) from None
+    return _edges(answer, query) if isinstance(query, Drawn) else _json(answer)
+
+
+@cache
+def _repeatable(kind: type[msgspec.Struct]) -> set[str]:
+    fields = msgspec.structs.fields(kind)
+    return {
+        f.encode_name for f in fields if get_origin(getattr(f.type, "__origin__", None)) is list
+    }
+
+
+def _parameters(kind: type[msgspec.Struct], request: Request) -> Any:
+    given: dict[str, Any] = {}
+    for name in request.query_params:
+        values = request.query_params.getlist(name)
+        if len(values) > 1 and name not in _repeatable(kind):
+            raise HTTPException(400, f"{name} is given twice")
+        given[name] = values if name in _repeatable(kind) else values[0]
+    try:
+        query = msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise HTTPException(400, str(error).replace("$.", "")) from None
+    # A lenient conversion reads the text "null" as nothing, and a column may have that name.
+    for field in msgspec.structs.fields(kind):
+        if field.encode_name in given and field.type == str | None:
+            setattr(query, field.name, given[field.encode_name])
+    return query
+
+
+def _edges(edges: list[Edge], query: Drawn) -> Response:
+    if query.format == "json":
+        return _json(query.page_of_all(edges))
+    if query.format == "csv":
+        text = export.csv_text(*export.flat(edges, Edge))
+    else:
+        text = (export.mermaid if query.format == "mermaid" else export.dot)(graph_of(edges))
+    return _response(text, openapi.EXPORT_TYPES[query.format])

@@ -1,0 +1,44 @@
+// Picks the view from the part of the address after #, so that every view is a link.
+
+import { html, put } from "./dom.js";
+import { graphView } from "./graph.js";
+import { problem } from "./parts.js";
+import { startSearch } from "./search.js";
+import { healthView, jobView, runView, tablesView, tableView, taggedView } from "./views.js";
+
+const VIEWS = new Map(Object.entries({
+  graph: graphView, tables: tablesView, table: tableView, job: jobView, run: runView,
+  tagged: taggedView, health: healthView,
+}));
+
+const main = document.querySelector("main");
+let visits = 0;
+
+async function visit() {
+  const own = ++visits;
+  const [, name = "graph", query] = /^#\/([^?]+)\??(.*)/s.exec(location.hash) ?? [];
+  // An answer that arrives after the reader has moved on is not shown.
+  function show(title, element) {
+    if (own !== visits) return false;
+    document.title = `${title} · rowline`;
+    if (!element.isConnected) put(main, element);
+    return true;
+  }
+  for (const tab of document.querySelectorAll("header nav a")) {
+    tab.ariaCurrent = tab.hash === `#/${name}` ? "page" : null;
+  }
+  main.ariaBusy = "true";
+  let again;
+  try {
+    if (!VIEWS.has(name)) throw new Error("There is no such page.");
+    again = await VIEWS.get(name)(Object.fromEntries(new URLSearchParams(query)), show);
+  } catch (error) {
+    show("Problem", html("article", {}, problem(error), html("button", { onclick: visit }, "Try again")));
+  }
+  if (own === visits) main.ariaBusy = "false";
+  if (again) setTimeout(() => own === visits && visit(), again);
+}
+
+addEventListener("hashchange", visit);
+startSearch();
+visit();

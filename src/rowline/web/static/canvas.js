@@ -1,0 +1,178 @@
+// The drawing of a graph: nodes, arrows, panning, zooming and lighting.
+
+import { put, svg } from "./dom.js";
+import { ICONS, shortName } from "./parts.js";
+
+const TABLE = { width: 176, height: 46 };
+const JOB = { width: 112, radius: 13 };
+const MARGIN = 36;
+const ruler = document.createElement("canvas").getContext("2d");
+
+function clipped(text, width, font) {
+  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  if (text.length < 80 && ruler.measureText(text).width <= width) return text;
+  const letters = [...text];
+  // Names that share a start differ at the end, so the middle gives way.
+  for (let kept = Math.min(letters.length - 1, 32); kept > 2; kept--) {
+    const short = [...letters.slice(0, kept >> 1), "…", ...letters.slice((kept >> 1) - kept)].join("");
+    if (ruler.measureText(short).width <= width) return short;
+  }
+  return "…";
+}
+
+function tableShape(node) {
+  const left = -TABLE.width / 2;
+  const kind = node.kind === "table" ? (node.format ?? node.namespace.split(":")[0]) : node.kind;
+  return [
+    svg("rect", { class: "body", x: left, y: -TABLE.height / 2, ...TABLE, rx: 9 }),
+    svg("rect", { class: "tile", x: left + 8, y: -15, width: 30, height: 30, rx: 7 }),
+    svg("path", { class: "glyph", d: ICONS[node.kind], transform: `translate(${left + 15} -8)` }),
+    svg("text", { class: "name", x: left + 46, y: -2 }, clipped(shortName(node), 124, "600 13px")),
+    svg("text", { class: "note", x: left + 46, y: 13 },
+      clipped(node.droppedAt ? `${kind} · dropped` : kind, 124, "11px")),
+  ];
+}
+
+function jobShape(node) {
+  const [first, ...rest] = node.name.split(".");
+  const line = (style, y, text) =>
+    svg("text", { class: style, y, "text-anchor": "middle" }, clipped(text, JOB.width + 30, "11px"));
+  return [
+    svg("circle", { class: "body", r: JOB.radius }),
+    svg("path", { class: "glyph", d: ICONS.job, transform: "translate(-7.5 -7) scale(.875)" }),
+    line("name", 27, first),
+    line("note", 40, rest.join(".")),
+  ];
+}
+
+const reach = (node) => (node.kind === "job" ? JOB.radius : TABLE.width / 2);
+
+function route(start, end, bends, [x0, y0], [x1, y1]) {
+  if (x1 <= x0 && !bends.length) {
+    const rise = (node) => (node.kind === "job" ? JOB.radius : TABLE.height / 2);
+    const [from, to, top] = [y0 - rise(start), y1 - rise(end) - 2, Math.min(y0, y1) - 52];
+    return `M${x0 - 50 * (start.kind !== "job")} ${from}C${x0 - 50} ${top} ${x1} ${top} ${x1} ${to}`;
+  }
+  const way = Math.sign(x1 - x0);
+  const level = bends.flatMap(([x, y]) => [[x - way * 40, y], [x + way * 40, y]]);
+  const points = [[x0 + way * reach(start), y0], ...level, [x1 - way * (reach(end) + 2), y1]];
+  return points.map(([x, y], at) => {
+    if (!at) return `M${x} ${y}`;
+    const middle = (points[at - 1][0] + x) / 2;
+    return `C${middle} ${points[at - 1][1]} ${middle} ${y} ${x} ${y}`;
+  }).join("");
+}
+
+const arrowhead = (id) =>
+  svg("marker", { id, viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 8, markerHeight: 8,
+    markerUnits: "userSpaceOnUse", orient: "auto" }, svg("path", { d: "M0 .5 8 4 0 7.5z" }));
+
+export class Canvas {
+  #nodes = new Map();
+  #arrows = new Map();
+  #chips = svg("g", { class: "chips" });
+  #view = { x: 0, y: 0, scale: 1 };
+  #dragged = false;
+  #world;
+  #size;
+
+  constructor({ nodes, centres, arrows, width, height }, choose) {
+    this.#size = { width, height };
+    nodes.forEach((node, at) => {
+      const [x, y] = centres[at];
+      const element = svg("g", {
+        class: `node ${node.kind}${node.droppedAt ? " dropped" : ""}`,
+        transform: `translate(${x} ${y})`, tabindex: 0, role: "button",
+        "aria-label": `${node.kind} ${shortName(node)}`, "data-id": node.id,
+        onkeydown: ({ key }) => key === "Enter" && choose(node.id),
+      }, svg("title", {}, node.name), node.kind === "job" ? jobShape(node) : tableShape(node));
+      this.#nodes.set(node.id, { element, x, y });
+    });
+    for (const [a, b, bends] of arrows) {
+      const d = route(nodes[a], nodes[b], bends, centres[a], centres[b]);
+      this.#arrows.set(`${nodes[a].id} ${nodes[b].id}`, svg("path", { class: "arrow", d }));
+    }
+    const shapes = [...this.#nodes.values()].map((node) => node.element);
+    this.#world = svg("g", {}, [...this.#arrows.values()], shapes, this.#chips);
+    this.element = svg("svg", {
+      class: "canvas", role: "group", "aria-label": "Lineage graph",
+      onclick: ({ target }) => this.#dragged || choose(target.closest(".node")?.dataset.id),
+      onpointerdown: (event) => this.#drag(event),
+      onwheel: (event) => this.#wheel(event),
+    }, svg("defs", {}, arrowhead("head"), arrowhead("lit-head")), this.#world);
+  }
+
+  has(id) {
+    return this.#nodes.has(id);
+  }
+
+  // `arrows` maps "start end" to a class, and `columns` maps a node to the names to show on it.
+  light(selected, arrows = new Map(), columns = new Map()) {
+    const lit = new Set([selected, ...[...arrows.keys()].flatMap((pair) => pair.split(" "))]);
+    this.element.classList.toggle("lighting", this.has(selected));
+    for (const [id, { element }] of this.#nodes) {
+      element.classList.toggle("lit", lit.has(id));
+      element.classList.toggle("selected", id === selected);
+    }
+    for (const [pair, element] of this.#arrows) {
+      element.setAttribute("class", arrows.has(pair) ? `arrow lit ${arrows.get(pair)}` : "arrow");
+    }
+    put(this.#chips, [...columns].filter(([id]) => this.has(id)).map(([id, names]) => {
+      const { x, y } = this.#nodes.get(id);
+      const text = clipped([...names].join(", "), TABLE.width - 30, "600 11px");
+      const width = ruler.measureText(text).width + 18;
+      return svg("g", { transform: `translate(${x} ${y + 29})`, "data-of": id },
+        svg("rect", { x: -width / 2, y: -10, width, height: 20, rx: 10 }),
+        svg("text", { y: 4, "text-anchor": "middle" }, text));
+    }));
+    return lit;
+  }
+
+  fit(ids) {
+    const chosen = [...(ids ?? [])].map((id) => this.#nodes.get(id)).filter(Boolean);
+    const span = (axis, half, whole) => {
+      const values = chosen.map((node) => node[axis]);
+      return values.length ? [Math.min(...values) - half, Math.max(...values) + half] : [0, whole];
+    };
+    const [left, right] = span("x", TABLE.width / 2, this.#size.width);
+    const [top, bottom] = span("y", TABLE.height, this.#size.height);
+    const { width, height } = this.element.getBoundingClientRect();
+    const room = [(width - 2 * MARGIN) / (right - left), (height - 4 * MARGIN) / (bottom - top)];
+    const scale = Math.max(0.005, Math.min(1.25, ...room));
+    this.#show((width - (left + right) * scale) / 2, (height - (top + bottom) * scale) / 2, scale);
+  }
+
+  zoom(factor, x = this.element.clientWidth / 2, y = this.element.clientHeight / 2) {
+    const view = this.#view;
+    const scale = Math.min(3, Math.max(0.005, view.scale * factor));
+    const grown = scale / view.scale;
+    this.#show(x - (x - view.x) * grown, y - (y - view.y) * grown, scale);
+  }
+
+  #show(x, y, scale) {
+    this.#view = { x, y, scale };
+    this.#world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    this.element.classList.toggle("far", scale < 0.3);
+  }
+
+  #wheel(event) {
+    event.preventDefault();
+    const { left, top } = this.element.getBoundingClientRect();
+    const speed = event.ctrlKey ? 0.01 : event.deltaMode ? 0.05 : 0.002;
+    this.zoom(Math.exp(-event.deltaY * speed), event.clientX - left, event.clientY - top);
+  }
+
+  #drag(down) {
+    const { x, y, scale } = this.#view;
+    const done = new AbortController();
+    this.#dragged = false;
+    addEventListener("pointermove", ({ clientX, clientY }) => {
+      const [dx, dy] = [clientX - down.clientX, clientY - down.clientY];
+      this.#dragged ||= Math.hypot(dx, dy) > 4;
+      if (this.#dragged) this.#show(x + dx, y + dy, scale);
+    }, { signal: done.signal });
+    for (const end of ["pointerup", "pointercancel"]) {
+      addEventListener(end, () => done.abort(), { signal: done.signal });
+    }
+  }
+}

@@ -1,0 +1,138 @@
+// The views that are read from top to bottom: a table, a job, a run, lists, and health.
+
+import { absent, get, getAll, link } from "./api.js";
+import { commitChart, commitList, version } from "./commits.js";
+import { html } from "./dom.js";
+import {
+  badge, count, duration, facts, grid, icon, muted, nodeLink, paged, runLink, section, shortName, state,
+  tags, time,
+} from "./parts.js";
+
+const REFRESH_MILLISECONDS = 5000;
+
+const sheet = (...children) => html("article", {}, children);
+const mono = (text) => html("span", { class: "mono" }, text);
+const heading = (...children) => html("div", { class: "heading" }, children);
+
+function nodeHeading({ node, description }) {
+  const place = node.droppedAt ? { around: node.id } : {};
+  return [
+    heading(icon(node.kind), html("h1", {}, shortName(node)), node.format && badge(node.format),
+      node.droppedAt && badge("dropped", "fail"),
+      html("a", { class: "button", href: link("graph", { ...place, select: node.id }) }, "Show in graph")),
+    description && html("p", {}, description),
+  ];
+}
+
+function runList(of, empty, did) {
+  return paged("runs", { of, limit: 25 }, (runs) => grid({
+    Run: (run) => runLink(run.id),
+    Job: (run) => nodeLink(run.job),
+    ...(did && { Use: did }),
+    State: state,
+    "Started (UTC)": (run) => time(run.startedAt),
+    "#Took": duration,
+  }, runs, empty));
+}
+
+export async function tableView({ id }, show) {
+  const details = await get("describe", { of: id });
+  const { node, names, columns } = details;
+  const has = (uses) => uses.some((use) => use.table.id === node.id);
+  const did = (run) => [has(run.inputs) && "read", has(run.outputs) && "wrote"].filter(Boolean).join(", ");
+  const [timeline, runs] = await Promise.all([
+    paged("commits", { table: node.id }, (commits) => [commitChart(commits),
+      commitList(commits, { empty: "No commits have been reported. rowline watch reads them from the table." })]),
+    runList(node.id, "No run has reported using it.", did),
+  ]);
+  show(shortName(node), sheet(
+    nodeHeading(details),
+    facts({
+      Names: names.map((each) =>
+        html("div", {}, mono(`${each.namespace}#${each.name}`), " ", !each.current && badge("former"))),
+      Owners: node.owners.join(", "),
+      Tags: tags(details.tags),
+      Dropped: node.droppedAt && time(node.droppedAt),
+    }),
+    section("Timeline", timeline),
+    section("Columns", grid({
+      Name: ({ name }) => html("a", { class: "mono", href: link("graph", { select: node.id, column: name }) }, name),
+      Type: (column) => muted(column.type),
+      Tags: (column) => tags(column.tags),
+      Description: (column) => column.description,
+    }, columns, "No schema has been reported.")),
+    section("Runs", runs)));
+}
+
+export async function jobView({ id }, show) {
+  const [details, runs] = await Promise.all([get("describe", { of: id }), runList(id, "No run has been reported.")]);
+  const { node } = details;
+  show(node.name, sheet(nodeHeading(details),
+    facts({ Namespace: mono(node.namespace), Owners: node.owners.join(", "), Tags: details.tags.join(", ") }),
+    section("Runs", runs)));
+}
+
+export async function runView({ id }, show) {
+  const run = await get("run", { id }).catch(absent);
+  const [commits, children] = await Promise.all([
+    paged("commits", { runId: id }, (found) =>
+      commitList(found, { withTable: true, empty: "No commit is linked to this run." })),
+    run && runList(id, ""),
+  ]);
+  const uses = (title, list) => section(title,
+    grid({ Table: (use) => nodeLink(use.table), Version: (use) => version(use.version) }, list, "Nothing reported."));
+  show(run ? `Run of ${run.job.name}` : "Run", sheet(
+    heading(icon("job"), html("h1", {}, run ? `Run of ${run.job.name}` : "Run"), run && state(run)),
+    run
+      ? [facts({ Id: mono(run.id), Job: nodeLink(run.job), "Started (UTC)": time(run.startedAt),
+        Took: duration(run), Engine: run.engine, "Part of": run.parentId && runLink(run.parentId) }),
+      html("div", { class: "pair" }, uses("Read", run.inputs), uses("Wrote", run.outputs))]
+      : html("p", {}, "No event of the run ", mono(id), " has arrived."),
+    section("Commits", commits),
+    children?.querySelector("table") && section("Runs within it", children)));
+}
+
+export async function tablesView({ noLineage }, show) {
+  const tab = (text, only) =>
+    html("a", { href: link("tables", { noLineage: only }), "aria-current": only === noLineage && "page" }, text);
+  const list = await paged("tables", { noLineage }, (tables) => grid({
+    Name: nodeLink,
+    Format: (node) => node.format ?? muted(node.kind),
+    Owners: (node) => node.owners.join(", "),
+    Where: (node) => muted(mono(node.path ?? node.namespace)),
+  }, tables, noLineage ? "Every table has lineage." : "No tables yet."));
+  show("Tables", sheet(heading(html("h1", {}, "Tables"),
+    html("nav", { "aria-label": "Filter" }, tab("All"), tab("With no lineage", "true"))), list));
+}
+
+export async function taggedView({ tag }, show) {
+  const list = await paged("tagged", { tag }, (reached) => grid({
+    Where: (row) => nodeLink(row.node),
+    Columns: (row) => (row.node.kind === "job" ? "" : row.columns.length ? mono(row.columns.join(", ")) : muted("any")),
+    How: (row) => (!row.depth ? badge("tagged", "tag") : row.certain ? "derived" : badge("possibly")),
+    Owners: (row) => row.node.owners.join(", "),
+  }, reached, "Nothing has this tag."));
+  show(tag, sheet(heading(html("h1", {}, `Where ${tag} flows`)), list));
+}
+
+function condition(sink) {
+  if (sink.problem) return [badge("paused", "fail"), " ", sink.problem];
+  if (sink.deadLetters || sink.lost) return badge(sink.lost ? "events lost" : "dead letters", "fail");
+  return sink.lag === 0 ? badge("up to date", "complete") : badge("catching up", "running");
+}
+
+export async function healthView(parameters, show) {
+  const sinks = await getAll("status");
+  const number = (field) => (sink) => (sink[field] == null ? muted("unknown") : count(sink[field]));
+  const shown = show("Health", sheet(heading(html("h1", {}, "Collector health")), grid({
+    Sink: (sink) => mono(sink.sink),
+    State: condition,
+    "#Waiting": number("lag"),
+    "#Delivered": number("delivered"),
+    "#Duplicates": number("duplicates"),
+    "#Filtered": number("filtered"),
+    "#Dead letters": number("deadLetters"),
+    "#Lost": number("lost"),
+  }, sinks, "No sinks.")));
+  if (shown) return REFRESH_MILLISECONDS;
+}
