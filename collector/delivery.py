@@ -135,7 +135,9 @@ class _Pass:
             now = time.monotonic()
             if now >= checkpoint_at:
                 self._checkpoint()
-                checkpoint_at = time.monotonic() + _CHECKPOINT_SECONDS
+                # On a slow disk, fewer and larger checkpoints leave most of the time for reading.
+                took = time.monotonic() - now
+                checkpoint_at = now + took + min(max(_CHECKPOINT_SECONDS, 5 * took), 1)
             if draining.is_set():
                 stop_at = stop_at or now + _DRAIN_SECONDS
                 if (drained and wanted and not records) or self.courier.problem or now > stop_at:
