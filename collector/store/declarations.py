@@ -25,7 +25,7 @@ _SPEC = "https://openlineage.io/spec"
 _FACETS = {
     "columnLineage": "1-2-0/ColumnLineage",
     "datasetType": "1-0-1/DatasetType",
-    "documentation": "1-0-1/Documentation",
+    "documentation": "1-1-0/Documentation",
     "ownership": "1-0-1/Ownership",
     "symlinks": "1-0-1/Symlinks",
     "tags": "1-0-0/Tags",

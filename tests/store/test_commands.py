@@ -86,9 +86,9 @@ def test_from_a_table_to_answers(sqlite, tmp_path):
 
 
 def test_a_failure_is_one_line(nasty):
-    result = command.run("sql", "SELECT nothing FROM runs", "--store", nasty.url)
+    result = command.run("sql", "SELECT missing FROM runs", "--store", nasty.url)
     assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr == "rowline: the query failed: no such column: nothing\n"
+    assert result.stderr == "rowline: the query failed: no such column: missing\n"
 
 
 def test_the_store_is_loaded_on_first_use():
@@ -137,7 +137,7 @@ def test_a_declaration_stays_with_the_name(sqlite, tmp_path):
     add(sqlite, commit("/t", "0+rename", 10**9, "old", dataset=rename))
     assert hops(sqlite.downstream("kept")) == {("kept", "report", None)}
     add(sqlite, commit("/u", 0, 2 * 10**9, "new", dataset={"also": ["t"]}))
-    assert (hops(sqlite.downstream("t")), sqlite.downstream("kept")) == (
+    assert (hops(sqlite.downstream("hive://meta#t")), sqlite.downstream("kept")) == (
         {("t", "report", None)},
         [],
     )

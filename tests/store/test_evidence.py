@@ -2,6 +2,7 @@
 
 import pytest
 
+from rowline.collector.store.writing import linking
 from support.lineage import add, at, commit, commit_facets, event, parent, run, run_id, table
 
 APP = {"spark_applicationDetails": {"applicationId": "app-1"}}
@@ -188,3 +189,32 @@ def test_unknown_counts_stay_unknown(store):
 def test_commits_are_not_jobs(sqlite):
     add(sqlite, commit("/t", 0, 0))
     assert (sqlite.jobs(), sqlite.graph().edges, sqlite.runs("t")) == ([], [], [])
+
+
+def flink_checkpoint(n):
+    output = table("/t", version=n if n % 2 else None)
+    return [event("RUNNING", 60 * n + 1, "stream", "a", [], [output], flink_job={"jobId": "f"})]
+
+
+def spark_micro_batch(n):
+    kind = {"jobType": {"integration": "SPARK", "jobType": "SQL_JOB"}}
+    return writer(f"a{n}", 60 * n - 5, 60 * n + 1, parent=parent("app"), job_facets=kind, **APP)
+
+
+@pytest.mark.parametrize(
+    ("facet", "report", "expected"),
+    [
+        ({}, flink_checkpoint, lambda n: (run_id("a"), "version" if n % 2 else "time")),
+        (ICEBERG, spark_micro_batch, lambda n: (run_id(f"a{n}"), "application")),
+    ],
+    ids=["flink", "spark"],
+)
+def test_a_stream_does_not_get_dearer_with_age(store, monkeypatch, facet, report, expected):
+    """Each report links its own commit, and looks at none of the earlier ones again."""
+    looked_at, relink = [], linking.relink
+    monkeypatch.setattr(linking, "relink", lambda *a: looked_at.append(len(a[1])) or relink(*a))
+    add(store, application(), report(0))
+    add(store, *(b for n in range(1, 12) for b in (commit("/t", n, 60 * n, **facet), report(n))))
+    found = [(each.run_id, each.evidence) for each in store.commits("t")]
+    assert found[::-1] == [expected(n) for n in range(1, 12)]
+    assert max(looked_at) == 1

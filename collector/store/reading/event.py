@@ -204,7 +204,10 @@ class _Reader:
             text(part(facets, "flink_job"), "jobId"),
         )
         run.applications = frozenset(application_token(each) for each in engines if each)
-        tokens = set(run.applications)
+        # An application can have any number of statements. Their windows lead to them instead.
+        job_type = part(self._job_facets, "jobType")
+        spark = job_type.get("integration") == "SPARK" and job_type.get("jobType") != "APPLICATION"
+        tokens = set() if spark and run.parent_id else set(run.applications)
         if external := word(part(facets, "externalQuery"), "externalQueryId"):
             tokens.add(application_token(external))
         if invocation := text(part(facets, "dbt_run"), "invocation_id"):

@@ -71,14 +71,17 @@ def _apply(session: Session, events: Iterable[bytes]) -> None:
     _describe(session, facts.descriptions)
 
     folded_runs, known = runs.fold(session, facts.runs)
+    streams = linking.streaming(session, known, folded_runs, facts.tokens)
     # A run's window can shrink, so the commits that were in it are found first.
-    touched = linking.near_runs(session, known)
+    touched = linking.near_runs(session, known.keys() - streams)
     runs.save(session, list(folded_runs.values()), known)
     session.insert("store_tokens", set(facts.tokens))
     twins, forks = commits.save(session, facts.commits)
     renamed = naming.add_sightings(session, facts.sightings + forks)
 
-    affected = folded_runs.keys() | linking.descendants(session, folded_runs)
+    affected = folded_runs.keys() - streams
+    affected |= linking.descendants(session, affected)
+    touched |= linking.since_last_heard(session, [known[each] for each in streams], facts.tokens)
     touched |= twins | linking.of_tables(session, renamed)
     touched |= linking.near_runs(session, affected) | linking.naming_runs(session, affected)
     columns.follow(session, linking.relink(session, touched))

@@ -39,8 +39,9 @@ class Case:
         writers = {run for run in self.writers if not self._is_foreign(run)}
         if len(chosen := self._narrow(reporters)) == 1:
             return Verdict(min(chosen), "version")
-        if self.applications:
-            return self._by_application(writers | reporters)
+        own = {run for run in writers | reporters if any(map(self._is_own, self._line(run)))}
+        if own or self.applications:
+            return self._by_application(own)
         if chosen:
             return _ambiguous(chosen)
         chosen = self._innermost(writers)
@@ -62,8 +63,12 @@ class Case:
             return _ambiguous(models)
         return Verdict(min(models, default=stamp), "stamp")
 
-    def _by_application(self, writers: set[str]) -> Verdict:
-        own = {run for run in writers if not set(self._line(run)).isdisjoint(self.applications)}
+    def _is_own(self, run_id: str) -> bool:
+        named = self.commit.account.application
+        same = named and application_token(named) in self.runs[run_id].applications
+        return bool(same) or run_id in self.applications
+
+    def _by_application(self, own: set[str]) -> Verdict:
         if len(chosen := self._narrow(own)) == 1:
             return Verdict(min(chosen), "application")
         # Which of its statements is not known, but the application as a whole is.

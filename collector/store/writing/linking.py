@@ -1,17 +1,17 @@
 """Finds the commits that a batch bears on, and writes each one's row of history again."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from rowline.collector.store.database import Session
 from rowline.collector.store.facts import CommitFacts, RunFacts
-from rowline.collector.store.keys import key
+from rowline.collector.store.keys import STANDING, key
 from rowline.collector.store.writing import commits
 from rowline.collector.store.writing.evidence import MAX_ANCESTORS, Case, Verdict
-from rowline.collector.store.writing.runs import REACHES, decode_run
+from rowline.collector.store.writing.runs import REACHES, decode_run, only_went_on
 
 _CHUNK = 2_000
 
@@ -22,6 +22,11 @@ _IN_WINDOWS = """
     WHERE a.run_id IN :ids AND a.side = 'out' AND own.name_id = a.name_id
         AND own.since <= a.time AND a.time < own.until AND other.table_id = own.table_id
         AND c.anchor_id = other.name_id AND c.time BETWEEN a.opens AND a.closes"""
+_BY_VERSION = """
+    SELECT c.twin_id FROM store_tokens t CROSS JOIN store_spans own
+    CROSS JOIN store_spans other CROSS JOIN store_commits c
+    WHERE t.run_id IN :ids AND own.name_id = t.name_id AND other.table_id = own.table_id
+        AND c.anchor_id = other.name_id AND c.version_token = t.token"""
 _WRITERS = f"""
     SELECT c.twin_id, own.table_id, a.run_id FROM store_commits c
     CROSS JOIN store_spans own CROSS JOIN store_spans other
@@ -64,12 +69,49 @@ def naming_runs(session: Session, run_ids: Collection[str]) -> set[str]:
         f" WHERE t.run_id IN :ids AND c.{kind}_token = t.token"
         for kind in ("application", "job_run", "query")
     )
-    by_version = """
-        SELECT c.twin_id FROM store_tokens t CROSS JOIN store_spans own
-        CROSS JOIN store_spans other CROSS JOIN store_commits c
-        WHERE t.run_id IN :ids AND own.name_id = t.name_id AND other.table_id = own.table_id
-            AND c.anchor_id = other.name_id AND c.version_token = t.token"""
-    return set(session.values(f"{by_token} UNION {by_version}", ids=run_ids))
+    return set(session.values(f"{by_token} UNION {_BY_VERSION}", ids=run_ids))
+
+
+def streaming(
+    session: Session,
+    before: Mapping[str, RunFacts],
+    after: Mapping[str, RunFacts],
+    tokens: Collection[tuple[str, str, str]],
+) -> set[str]:
+    """The runs whose news cannot bear on the commits that they made earlier.
+
+    A stream reports every checkpoint, and must not have its whole life looked at each time.
+    """
+    found = {run_id for run_id, run in before.items() if only_went_on(run, after[run_id])}
+    if not found:
+        return found
+    query = "SELECT name_id, token, run_id FROM store_tokens WHERE run_id IN :ids AND name_id = ''"
+    known = set(map(tuple, session.rows(query, ids=found)))
+    found -= {each[2] for each in tokens if not each[0] and each not in known}
+    query = (
+        "SELECT name_id, max(since) FROM store_spans WHERE name_id IN :ids AND since < :standing"
+    )
+    outputs = {name_id for run_id in found for name_id in before[run_id].outputs}
+    changed = dict(session.rows(f"{query} GROUP BY name_id", ids=outputs, standing=STANDING))
+    return {
+        run_id
+        for run_id in found
+        if all(changed[name] <= access.time for name, access in before[run_id].outputs.items())
+    }
+
+
+def since_last_heard(
+    session: Session, before: Collection[RunFacts], tokens: Collection[tuple[str, str, str]]
+) -> set[str]:
+    """The commits that the news of streaming runs can bear on."""
+    found: set[str] = set()
+    for run in before:
+        later = _IN_WINDOWS.replace("BETWEEN a.opens", "BETWEEN :heard")
+        found.update(session.values(later, ids=[run.id], heard=run.last_at))
+        versions = {token for _, token, run_id in tokens if run_id == run.id}
+        reported = f"{_BY_VERSION} AND t.name_id IN :names AND t.token IN :tokens"
+        found.update(session.values(reported, ids=[run.id], names=run.outputs, tokens=versions))
+    return found
 
 
 def of_tables(session: Session, table_ids: Collection[str]) -> set[str]:

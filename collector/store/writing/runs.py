@@ -1,7 +1,7 @@
 """Folds each event into its run, and stores the run with its shape."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -95,8 +95,10 @@ def load_links(session: Session, shape_ids: Iterable[str]) -> dict[str, list[Lin
     return links
 
 
-def fold(session: Session, news: Sequence[RunFacts]) -> tuple[dict[str, RunFacts], set[str]]:
-    """The runs with what was known of them before, and the ids of those that were known."""
+def fold(
+    session: Session, news: Sequence[RunFacts]
+) -> tuple[dict[str, RunFacts], dict[str, RunFacts]]:
+    """The runs as they are with the news, and those that were known as they were."""
     query = "SELECT id, shape_id, facts FROM store_runs WHERE id IN :ids"
     rows = session.rows(query, ids={run.id for run in news})
     links = load_links(session, {row.shape_id for row in rows})
@@ -104,13 +106,25 @@ def fold(session: Session, news: Sequence[RunFacts]) -> tuple[dict[str, RunFacts
     for run_id, shape_id, facts in rows:
         runs[run_id] = decode_run(facts)
         runs[run_id].links = frozenset(links[shape_id])
-    known = set(runs)
+    known = dict(runs)
     for run in news:
         runs[run.id] = merge(runs[run.id], run) if run.id in runs else run
     return runs, known
 
 
-def save(session: Session, runs: Sequence[RunFacts], known: set[str]) -> None:
+def only_went_on(before: RunFacts, after: RunFacts) -> bool:
+    """Whether the run is still under way, and otherwise as it was for the commits it may make."""
+
+    def bearing(run: RunFacts) -> tuple[object, ...]:
+        kinship = run.job_id, run.parent_id, run.statement, run.applications
+        return *kinship, run.first_at, run.started_at, run.outputs.keys()
+
+    # Which of two runs of one statement lies inside the other can change with any event.
+    may_be_part = after.statement and after.parent_id
+    return not (after.ending or may_be_part) and bearing(before) == bearing(after)
+
+
+def save(session: Session, runs: Sequence[RunFacts], known: Collection[str]) -> None:
     shaped = [(_shape_id(run), run) for run in runs]
     _save_shapes(session, dict(shaped))
     session.delete("store_runs", "id", known)

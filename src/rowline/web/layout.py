@@ -10,7 +10,9 @@ from fast_sugiyama import from_edges
 TABLE_WIDTH = 176
 JOB_WIDTH = 112
 _GAP = 22
-_ROW = 78
+_WIDEST_GAP = 900
+_ROW = 88
+_TIGHT_ROW = 66
 _UNIT = 100
 # Beyond these, the library's slower passes take longer than anyone waits for a page.
 _CAREFUL_ARROWS = 1_500
@@ -68,15 +70,19 @@ def _part(
     for node, (across, along) in positions.items():
         layers[-along].append((across, node))
     top = min(across for across, _ in positions.values())
+    extent = max(across for across, _ in positions.values()) - top
+    crowd = max(sum(node < len(linked) for _, node in members) for members in layers.values())
+    # A tall part is pressed together and spread out sideways, towards the shape of a screen.
+    row = _ROW if crowd <= 10 else _TIGHT_ROW
+    scale = min(row / _UNIT, max(10, 1.1 * crowd) * row / (extent or 1))
+    gap = max(_GAP, min(round(1.7 * extent * scale / len(layers)) - TABLE_WIDTH, _WIDEST_GAP))
     points, left = {}, 0
     for _, members in sorted(layers.items()):
         width = max((widths[linked[n]] for _, n in members if n < len(linked)), default=_GAP)
-        # Crowded layers need room between them for their arrows to fan out.
-        gap = _GAP + min(4 * max(0, len(members) - 4), 160)
         floor = 0.0
         for across, node in sorted(members):
-            half = _ROW / 2 if node < len(linked) else _ROW / 10
-            y = max((across - top) / _UNIT * _ROW + _ROW / 2, floor + half)
+            half = row / 2 if node < len(linked) else row / 10
+            y = max((across - top) * scale + row / 2, floor + half)
             points[node], floor = (left + width // 2, round(y)), y + half
         left += width + gap
     onward = {a: b for a, b in steps if a >= len(linked)}
@@ -89,7 +95,7 @@ def _part(
         if route and node < len(linked):
             bends[linked[start], linked[node]] = route
     centres = {linked[node]: point for node, point in points.items() if node < len(linked)}
-    return Layout(centres, bends, left, max(y for _, y in points.values()) + _ROW // 2)
+    return Layout(centres, bends, left - gap + _GAP, max(y for _, y in points.values()) + _ROW // 2)
 
 
 def _grid(nodes: list[int], width: int) -> Layout:

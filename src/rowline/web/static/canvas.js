@@ -36,7 +36,7 @@ function tableShape(node) {
 function jobShape(node) {
   const [first, ...rest] = node.name.split(".");
   const line = (style, y, text) =>
-    svg("text", { class: style, y, "text-anchor": "middle" }, clipped(text, JOB.width + 30, "11px"));
+    svg("text", { class: style, y, "text-anchor": "middle" }, clipped(text, JOB.width + (style === "name" ? 24 : -12), "11px"));
   return [
     svg("circle", { class: "body", r: JOB.radius }),
     svg("path", { class: "glyph", d: ICONS.job, transform: "translate(-7.5 -7) scale(.875)" }),
@@ -110,6 +110,7 @@ export class Canvas {
   light(selected, arrows = new Map(), columns = new Map()) {
     const lit = new Set([selected, ...[...arrows.keys()].flatMap((pair) => pair.split(" "))]);
     this.element.classList.toggle("lighting", this.has(selected));
+    this.element.classList.toggle("named", lit.size <= 80);
     for (const [id, { element }] of this.#nodes) {
       element.classList.toggle("lit", lit.has(id));
       element.classList.toggle("selected", id === selected);
@@ -152,6 +153,7 @@ export class Canvas {
   #show(x, y, scale) {
     this.#view = { x, y, scale };
     this.#world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    if (scale < 0.3) this.element.style.setProperty("--scale", scale.toPrecision(2));
     this.element.classList.toggle("far", scale < 0.3);
   }
 

@@ -69,4 +69,6 @@ export function startSearch() {
     event.preventDefault();
     box.focus();
   });
+  // The box takes text before this script has loaded.
+  search();
 }
