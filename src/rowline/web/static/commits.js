@@ -11,8 +11,7 @@ const total = (commit) => KINDS.reduce((sum, kind) => sum + (commit[kind] ?? 0),
 // Iceberg's snapshot ids have 19 digits, of which a few tell them apart.
 const shortVersion = (version) => (version.length > 10 ? `${version.slice(0, 6)}…` : version);
 
-export const version = (text) =>
-  text == null ? muted("not reported") : html("span", { class: "mono", title: text }, shortVersion(text));
+const version = (text) => html("span", { class: "mono", title: text }, shortVersion(text));
 
 function rows(commit, kind) {
   if (commit[kind] == null) return html("span", { class: "unknown", title: commit.reason }, "unknown");

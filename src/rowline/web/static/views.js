@@ -1,7 +1,7 @@
 // The views that are read from top to bottom: a table, a job, a run, lists, and health.
 
 import { absent, get, getAll, link } from "./api.js";
-import { commitChart, commitList, version } from "./commits.js";
+import { commitChart, commitList } from "./commits.js";
 import { html } from "./dom.js";
 import {
   badge, count, duration, facts, grid, icon, muted, nodeLink, paged, runLink, section, shortName, state,
@@ -80,7 +80,7 @@ export async function runView({ id }, show) {
     run && runList(id, ""),
   ]);
   const uses = (title, list) => section(title,
-    grid({ Table: (use) => nodeLink(use.table), Version: (use) => version(use.version) }, list, "Nothing reported."));
+    grid({ Table: (use) => nodeLink(use.table), Version: (use) => (use.version ? mono(use.version) : muted("not reported")) }, list, "Nothing reported."));
   show(run ? `Run of ${run.job.name}` : "Run", sheet(
     heading(icon("job"), html("h1", {}, run ? `Run of ${run.job.name}` : "Run"), run && state(run)),
     run
