@@ -19,6 +19,7 @@ class Cursor(Struct, frozen=True, kw_only=True):
     version: str | None = None
     table_version: str | None = None
     committed_ms: int = 0
+    sequence_number: int | None = None
     # The log file that this step came from, and what tells whether it is still the same file.
     file: str | None = None
     tag: str | None = None
@@ -37,6 +38,7 @@ class Cursor(Struct, frozen=True, kw_only=True):
             version=commit.version,
             table_version=commit.table_version,
             committed_ms=to_millis(commit.committed_at),
+            sequence_number=commit.sequence_number,
             file=file,
             tag=tag,
             digest=digest,

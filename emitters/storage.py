@@ -79,6 +79,10 @@ class Storage:
         if options != self._options:
             self._options, self._stores = options, {}
 
+    def allows(self, location: str) -> bool:
+        real = _real(location) if "\0" not in location else ""
+        return any(is_within(real, root) for root in self._roots)
+
     def read(self, location: str) -> bytes:
         with self._reach(location) as (store, key):
             if store:
@@ -174,8 +178,7 @@ class Storage:
     @contextmanager
     def _reach(self, location: str, *, listing: bool = False) -> Iterator[tuple[Any, str]]:
         """The object store (None for a local path) and the key in it."""
-        real = _real(location) if "\0" not in location else ""
-        if not any(is_within(real, root) for root in self._roots):
+        if not self.allows(location):
             raise Unknowable(OUTSIDE_ROOTS, f"{location} lies outside the table; see --allow-root")
         try:
             yield (None, location) if location.startswith("/") else self._object(location)
@@ -186,12 +189,6 @@ class Storage:
             raise Unknowable(FILES_GONE, f"{location} does not exist") from None
         except OSError as error:
             raise RowlineError(f"cannot reach {location}: {error.strerror or error}") from None
-        except Exception as error:
-            if not type(error).__module__.startswith(("obstore", "pyo3_object_store")):
-                raise
-            from rowline.emitters.object_store import explain
-
-            raise RowlineError(f"cannot reach {location}: {explain(error)}") from None
 
     def _object(self, location: str) -> tuple[Any, str]:
         scheme, authority, path = split(location)

@@ -9,6 +9,7 @@ from rowline.emitters.delta.actions import Actions
 from rowline.facets.commit import RowChanges, Stamp, Writer
 
 _LAST_MILLISECOND = 253402300799999  # of the year 9999
+_MERGED = ("Inserted", "Updated", "Deleted")
 
 
 class CommitInfo:
@@ -74,9 +75,8 @@ class CommitInfo:
         if self.verb == "WRITE" and not self.overwrites():
             held = total([add.num_records for add in actions.adds])
             return held is not None and held < written
-        changed = (
-            self.metric(f"num{of}") for of in ("DeletedRows", "UpdatedRows", "TargetRowsUpdated")
-        )
+        counted = ("DeletedRows", "UpdatedRows", *(f"TargetRows{each}" for each in _MERGED))
+        changed = (self.metric(f"num{each}") for each in counted)
         claims = (written > 0 and self.verb != "MERGE") or any(changed)
         return claims and not (actions.adds or actions.removes)
 

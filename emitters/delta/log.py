@@ -111,15 +111,31 @@ class DeltaLog:
         location = f"{self._log}/{name}"
         return parse_actions(self.storage.read(location), location)
 
+    def _route(self, version: int, *, files: bool) -> tuple[Actions, list[str]] | None:
+        """A checkpoint's actions, and the log files from there to the version."""
+        failure = None
+        while route := self.listing.route(version):
+            base, names = route
+            if base < 0:
+                return Actions(), names
+            parts = self.listing.checkpoints[base]
+            try:
+                return read_checkpoint(self.storage, self._log, parts, files=files), names
+            except RowlineError as error:
+                # A writer that crashed leaves a broken checkpoint, and goes on without it.
+                failure = failure or error
+                del self.listing.checkpoints[base]
+        if failure:
+            raise failure
+        return None
+
     def snapshot(self, version: int) -> Snapshot:
-        route = self.listing.route(version)
+        route = self._route(version, files=True)
         if route is None:
             return Snapshot(version, self._inferred_definition(version), None)
-        base, names = route
+        checkpoint, names = route
         snapshot = Snapshot(version, Definition(), {})
-        if base >= 0:
-            checkpoint = read_checkpoint(self.storage, self._log, self.listing.checkpoints[base])
-            snapshot.apply(self.root, checkpoint)
+        snapshot.apply(self.root, checkpoint)
         for name in names:
             actions = self._read(name)
             snapshot.apply(self.root, actions)
@@ -131,16 +147,11 @@ class DeltaLog:
 
     def definition(self, version: int) -> Definition:
         """The metadata and protocol at a version, without its list of files."""
-        route = self.listing.route(version)
+        route = self._route(version, files=False)
         if route is None:
             return self._inferred_definition(version)
-        base, names = route
-        definition = Definition()
-        if base >= 0:
-            parts = self.listing.checkpoints[base]
-            definition = definition.after(
-                read_checkpoint(self.storage, self._log, parts, files=False)
-            )
+        checkpoint, names = route
+        definition = Definition().after(checkpoint)
         for name in names:
             definition = definition.after(self._read(name))
         return definition

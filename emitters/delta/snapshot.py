@@ -14,6 +14,7 @@ from rowline.facets.commit import RowTracking
 
 _READER_FEATURES = {
     "catalogManaged",
+    "catalogOwned",
     "catalogOwned-preview",
     "columnMapping",
     "deletionVectors",

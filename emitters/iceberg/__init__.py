@@ -1,7 +1,7 @@
 """Apache Iceberg, V1 to V3, read from its metadata files alone."""
 
 from rowline.emitters.iceberg.follower import IcebergFollower
-from rowline.emitters.iceberg.locate import is_metadata_file, latest_metadata
+from rowline.emitters.iceberg.locate import MetadataFolder, is_metadata_file
 from rowline.emitters.iceberg.log import IcebergLog
 from rowline.emitters.storage import Storage
 
@@ -20,5 +20,7 @@ class IcebergEmitter:
         return any(map(is_metadata_file, storage.files(f"{folder}/metadata")))
 
     def open(self, storage: Storage, location: str) -> IcebergLog | None:
-        file = location if is_metadata_file(location) else latest_metadata(storage, location)
+        file = (
+            location if is_metadata_file(location) else MetadataFolder(storage, location).latest()
+        )
         return IcebergLog(storage, self.root(location), file) if file else None

@@ -7,7 +7,6 @@ from functools import partial
 from rowline.emitters.change import DataFile, FileChange
 from rowline.emitters.errors import damaged
 from rowline.emitters.iceberg.deletes import Deletes, is_vector
-from rowline.emitters.iceberg.locate import path_key
 from rowline.emitters.iceberg.manifests import (
     EQUALITY_DELETES,
     ContentFile,
@@ -15,12 +14,13 @@ from rowline.emitters.iceberg.manifests import (
     Manifests,
 )
 from rowline.emitters.iceberg.metadata import Snapshot
+from rowline.emitters.iceberg.paths import path_key
 
 _Pair = tuple[ContentFile | None, ContentFile | None]
 
 
 def changed_files(
-    manifests: Manifests, deletes: Deletes, before: Snapshot | None, after: Snapshot
+    manifests: Manifests, deletes: Deletes, before: Snapshot | None, after: Snapshot | None
 ) -> tuple[list[FileChange], list[ContentFile]]:
     """The changes, and the files of any content that are no longer in the table."""
     old, new = manifests.of(before), manifests.of(after)
@@ -34,14 +34,16 @@ def changed_files(
         return _pair(*sides)
 
     pairs, delete_pairs = differing(False), differing(True)
-    if before is None or before.snapshot_id == after.parent_snapshot_id:
+    if after and (before is None or before.snapshot_id == after.parent_snapshot_id):
         _check_lists(before, after, old, new, pairs)
     changed_deletes = [one or other for one, other in delete_pairs if not (one and other)]
     untouched = [each for each in new if each in shared and not each.holds_deletes]
     pairs += [(f, f) for f in _hit(manifests, deletes, untouched, filter(None, changed_deletes))]
 
     old_deletes, new_deletes = ([m for m in side if m.holds_deletes] for side in (old, new))
-    appends = after.operation == "append" and all(was is None or now for was, now in pairs)
+    appends = (
+        after and after.operation == "append" and all(was is None or now for was, now in pairs)
+    )
     changes = []
     for was, now in pairs:
         if was and now and not changed_deletes and was.first_row_id == now.first_row_id:
@@ -50,7 +52,7 @@ def changed_files(
         hides = deletes.applying(now, new_deletes) if now else []
         if was and now and was.first_row_id == now.first_row_id and set(hidden) == set(hides):
             continue
-        fresh = bool(appends and now and now.snapshot_id == after.snapshot_id and not was)
+        fresh = bool(appends and after and now and now.snapshot_id == after.snapshot_id and not was)
         changes.append(
             FileChange(
                 _data_file(deletes, was, hidden, False), _data_file(deletes, now, hides, fresh)

@@ -2,20 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from pyroaring import BitMap64
 
 from rowline.emitters import bitmaps
-from rowline.emitters.errors import Unknowable, decoding
-from rowline.emitters.iceberg.locate import path_key
+from rowline.emitters.errors import decoding
 from rowline.emitters.iceberg.manifests import (
     EQUALITY_DELETES,
     ContentFile,
     ManifestFile,
     Manifests,
 )
+from rowline.emitters.iceberg.paths import path_key
 from rowline.emitters.iceberg.schema import reserved
 from rowline.emitters.iceberg.table import IcebergTable
+
+if TYPE_CHECKING:
+    from rowline.emitters.iceberg.equality import Matcher
 
 _POSITION_COLUMNS = (
     reserved("file_path", 2147483546, "string", "file_path"),
@@ -33,6 +37,7 @@ class Deletes:
         self._positions: dict[str, dict[str, BitMap64]] = {}
         # For each data file: the equality deletes last applied to it, and the rows they hit.
         self._matched: dict[ContentFile, tuple[frozenset[ContentFile], BitMap64]] = {}
+        self._matcher: Matcher | None = None
 
     def applying(self, file: ContentFile, listed: Iterable[ManifestFile]) -> list[ContentFile]:
         """The deletes among a snapshot's delete manifests that may hit a data file."""
@@ -73,6 +78,8 @@ class Deletes:
         return deleted
 
     def forget(self, files: Iterable[ContentFile]) -> None:
+        """After each commit, with the files that it took out of the table."""
+        self._matcher = None
         for file in files:
             self._positions.pop(file.path, None)
             self._matched.pop(file, None)
@@ -104,9 +111,7 @@ class Deletes:
 
         from rowline.emitters.projection import read_rows
 
-        if delete.record_count < 0:
-            raise Unknowable("the log does not say how many rows a delete file holds")
-        file, rows = self.table.data_file(delete), bitmaps.span(0, delete.record_count)
+        file, rows = self.table.delete_file(delete)
         for _, arrays in read_rows(self.table.storage, file, _POSITION_COLUMNS, rows):
             with decoding("delete file", file.location):
                 if any(array.null_count for array in arrays):
@@ -120,8 +125,9 @@ class Deletes:
                 yield path.as_py(), bitmap
 
     def _equal_rows(self, file: ContentFile, deletes: frozenset[ContentFile]) -> BitMap64:
-        from rowline.emitters.iceberg.equality import matching_rows
+        from rowline.emitters.iceberg.equality import Matcher
 
+        self._matcher = self._matcher or Matcher(self.table)
         applied, hit = self._matched.get(file, (frozenset(), BitMap64()))
         if not applied <= deletes:
             applied, hit = frozenset(), BitMap64()
@@ -129,6 +135,6 @@ class Deletes:
         for delete in deletes - applied:
             by_columns[delete.equality_ids].append(delete)
         for field_ids, group in by_columns.items():
-            hit = hit | matching_rows(self.table, file, group, field_ids)
+            hit = hit | self._matcher.rows(file, group, field_ids)
         self._matched[file] = (deletes, hit)
         return hit

@@ -10,26 +10,45 @@ from numpy.typing import NDArray
 from pyroaring import BitMap64
 
 from rowline.emitters import bitmaps
-from rowline.emitters.change import Column
+from rowline.emitters.change import Column, DataFile
 from rowline.emitters.errors import Unknowable
 from rowline.emitters.iceberg.manifests import ContentFile
 from rowline.emitters.iceberg.table import IcebergTable
 from rowline.emitters.projection import read_rows
 
 
-def matching_rows(
-    table: IcebergTable, file: ContentFile, deletes: Sequence[ContentFile], field_ids: Sequence[int]
-) -> BitMap64:
-    if not field_ids:
-        raise Unknowable("an equality delete file names no columns")
-    columns = [_only(table.field(field_id)) for field_id in field_ids]
-    batches = [values for delete in deletes for _, values in _values(table, delete, columns)]
-    hit = BitMap64()
-    if batches:
-        doomed = _Tuples([pa.concat_arrays(column) for column in zip(*batches, strict=True)])
-        for positions, values in _values(table, file, columns):
-            bitmaps.add_all(hit, positions[doomed.contain(values)])
-    return hit
+class Matcher:
+    """Reads each delete file once, however many data files it applies to."""
+
+    def __init__(self, table: IcebergTable) -> None:
+        self._table = table
+        self._keys: dict[ContentFile, list[list[pa.Array]]] = {}
+        self._last: tuple[frozenset[ContentFile], _Tuples | None] = (frozenset(), None)
+
+    def rows(
+        self, file: ContentFile, deletes: Sequence[ContentFile], field_ids: Sequence[int]
+    ) -> BitMap64:
+        if not field_ids:
+            raise Unknowable("an equality delete file names no columns")
+        table, hit = self._table, BitMap64()
+        columns = [_only(table.field(field_id)) for field_id in field_ids]
+        if doomed := self._doomed(frozenset(deletes), columns):
+            rows = bitmaps.span(0, file.record_count)
+            for positions, values in _values(table, table.data_file(file), rows, columns):
+                bitmaps.add_all(hit, positions[doomed.contain(values)])
+        return hit
+
+    def _doomed(
+        self, deletes: frozenset[ContentFile], columns: Sequence[Column]
+    ) -> "_Tuples | None":
+        if deletes != self._last[0]:
+            for delete in deletes - self._keys.keys():
+                read = _values(self._table, *self._table.delete_file(delete), columns)
+                self._keys[delete] = [values for _, values in read]
+            batches = [values for delete in deletes for values in self._keys[delete]]
+            joined = [pa.concat_arrays(column) for column in zip(*batches, strict=True)]
+            self._last = (deletes, _Tuples(joined) if joined else None)
+        return self._last[1]
 
 
 def _only(path: Sequence[Column]) -> Column:
@@ -38,10 +57,9 @@ def _only(path: Sequence[Column]) -> Column:
 
 
 def _values(
-    table: IcebergTable, file: ContentFile, columns: Sequence[Column]
+    table: IcebergTable, file: DataFile, rows: BitMap64, columns: Sequence[Column]
 ) -> Iterator[tuple[NDArray[np.int64], list[pa.Array]]]:
-    rows = bitmaps.span(0, file.record_count)
-    for positions, arrays in read_rows(table.storage, table.data_file(file), columns, rows):
+    for positions, arrays in read_rows(table.storage, file, columns, rows):
         for place, array in enumerate(arrays):
             while pa.types.is_struct(array.type):
                 arrays[place] = array = array.flatten()[0]

@@ -1,17 +1,20 @@
 """Following an Iceberg table, by what its catalog says or by the numbers of its metadata files."""
 
+import time
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 
 from msgspec.structs import replace
 
 from rowline.emitters.emitter import Entry
 from rowline.emitters.follower import Cursor, Start, TableGone, TableReplaced
 from rowline.emitters.iceberg.history import Step
-from rowline.emitters.iceberg.locate import is_metadata_file, latest_metadata, newer_metadata
+from rowline.emitters.iceberg.locate import MetadataFolder, is_metadata_file
 from rowline.emitters.iceberg.log import IcebergLog
 from rowline.emitters.storage import Storage
 
 _LOST_TRACK = "+gap.after"
+_LISTING_SECONDS = 600
 
 
 class IcebergFollower:
@@ -19,31 +22,44 @@ class IcebergFollower:
         self.cursor = cursor
         self._storage, self._root, self._start = storage, root, start
         self._log: IcebergLog | None = None
+        self._folder = MetadataFolder(storage, root)
+        self._list_at = 0.0
+        self._folder_tag: str | None = None
 
     def log(self, location: str) -> IcebergLog:
-        file = location if is_metadata_file(location) else latest_metadata(self._storage, location)
+        file = location if is_metadata_file(location) else self._folder.latest()
         if file is None:
             raise TableGone("the table's metadata is gone")
         return IcebergLog(self._storage, self._root, file, self._log)
 
+    def _newest(self, known: str | None) -> str | None:
+        """Counting on is cheap, but only a listing shows a count that has started again."""
+        local = self._root.startswith("/")
+        folder_tag = self._storage.tag(self._folder.location) if local else None
+        if known and time.monotonic() < self._list_at and folder_tag == self._folder_tag:
+            return self._folder.counting_on(known)
+        newest = self._folder.latest()
+        self._list_at, self._folder_tag = time.monotonic() + _LISTING_SECONDS, folder_tag
+        return newest
+
     def poll(self, location: str) -> Iterator[Entry]:
         cursor, tag = self.cursor, None
+        done = cursor.file if cursor else None
         if not is_metadata_file(location):
-            if cursor and cursor.file and cursor.tag == self._storage.tag(cursor.file):
-                location = newer_metadata(self._storage, self._root, cursor.file)
-                if location == cursor.file:
-                    return
-            else:
-                location = latest_metadata(self._storage, self._root) or self._root
-            tag = self._storage.tag(location) if is_metadata_file(location) else None
-        elif cursor and cursor.file == location:
+            if cursor and done and cursor.tag != self._storage.tag(done):
+                done = None
+            newest = self._newest(done)
+            if newest is None:
+                raise TableGone("the table's metadata is gone")
+            location, tag = newest, None if newest == done else self._storage.tag(newest)
+        if location == done:
             return
         log = self.log(location)
         if cursor and cursor.table_id not in (None, log.table_id()):
             raise TableReplaced
         self._log = log
         steps = log.steps("main", cursor.version if cursor else None)
-        pending = _after(steps, cursor) if cursor else _from(steps, self._start)
+        pending = _after(log, steps, cursor) if cursor else _from(steps, self._start)
         for step in pending:
             for entry in log.entry(step, "main"):
                 self.cursor = Cursor.after(entry.commit)
@@ -73,7 +89,7 @@ def _from(steps: Sequence[Step], start: Start) -> Sequence[Step]:
     return steps
 
 
-def _after(steps: Sequence[Step], cursor: Cursor) -> Sequence[Step]:
+def _after(log: IcebergLog, steps: Sequence[Step], cursor: Cursor) -> Sequence[Step]:
     if cursor.version is None:
         return steps
     places = {step.version: place for place, step in enumerate(steps)}
@@ -89,10 +105,22 @@ def _after(steps: Sequence[Step], cursor: Cursor) -> Sequence[Step]:
     for place in reversed(range(len(steps))):
         opens = steps[place - 1].timestamp_ms if place else 0
         if steps[place].kind == "gap" and opens <= cursor.committed_ms <= steps[place].timestamp_ms:
-            nothing_missed = str(steps[place].after) == cursor.table_version
+            # pyiceberg clears the id of an expired parent, which leaves the sequence numbers.
+            survivor = log.table.snapshots[int(steps[place + 1].version)]
+            nothing_missed = (
+                str(survivor.parent_snapshot_id) == cursor.table_version
+                or survivor.sequence_number - 1 == cursor.sequence_number
+            )
             return steps[place + nothing_missed :]
-    # It was rolled back before it expired, and the rollback left the log with it.
-    later = [step for step in steps if step.timestamp_ms >= cursor.committed_ms]
+    # It was rolled back and expired. Or it came from a failed commit's metadata file, and then
+    # the commit that won has its sequence number, and may be older.
+    snapshots = log.table.snapshots
+    rivals = {
+        each for each in snapshots if snapshots[each].sequence_number == cursor.sequence_number != 0
+    }
+    later = list(
+        dropwhile(lambda s: s.timestamp_ms < cursor.committed_ms and s.after not in rivals, steps)
+    )
     if cursor.version.endswith(_LOST_TRACK):
         return later
     return [Step("gap", snapshot + _LOST_TRACK, cursor.committed_ms, int(snapshot), None), *later]

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rowline.emitters.iceberg.metadata import LogEntry, Snapshot
-from rowline.emitters.iceberg.revisions import Sighting
+from rowline.emitters.iceberg.revisions import NO_SNAPSHOT, Sighting
 from rowline.emitters.iceberg.table import IcebergTable
 
 
 @dataclass
 class Step:
-    kind: Literal["snapshot", "rollback", "schema", "gap"]
+    kind: Literal["snapshot", "rollback", "schema", "gap", "emptied"]
     version: str
     timestamp_ms: int
     before: int | None  # the branch's snapshot before the step
     after: int | None
     lost_parent: bool = False
-    logged: LogEntry | None = None  # the entry of the snapshot log that this step completes
+    logged: tuple[LogEntry, ...] = ()  # the entries of the snapshot log that it completes
     schema_before: int | None = None
     schema_id: int | None = None
 
@@ -32,7 +32,13 @@ def snapshot_steps(
     head = None
     for entry in log:
         target = entry.snapshot_id
+        if target == NO_SNAPSHOT and head is not None:
+            version = f"{head}+emptied.{entry.timestamp_ms}"
+            steps.append(Step("emptied", version, entry.timestamp_ms, head, None))
+            head = None
         if target == head or target not in table.snapshots:
+            for last in steps[-1:]:
+                last.logged += (entry,)
             continue
         line, base = _unseen_ancestry(table, target, seen)
         if base in seen and base != head:
@@ -52,7 +58,7 @@ def snapshot_steps(
             steps.append(Step("snapshot", str(own), time, parent if lost else head, own, lost))
             seen.add(own)
             head = own
-        steps[-1].logged = entry
+        steps[-1].logged = (entry,)
     return steps
 
 
@@ -69,10 +75,12 @@ def _unseen_ancestry(
 
 def is_own_commit(table: IcebergTable, step: Step) -> bool:
     """Whether the step wrote its snapshot just then, so that its schema was the table's."""
-    if step.kind != "snapshot" or step.after is None or step.logged is None:
+    if step.kind != "snapshot" or step.after is None or not step.logged:
         return False
     snapshot = table.snapshots[step.after]
-    return step.logged.timestamp_ms == snapshot.timestamp_ms and snapshot.schema_id in table.schemas
+    return (
+        step.logged[0].timestamp_ms == snapshot.timestamp_ms and snapshot.schema_id in table.schemas
+    )
 
 
 def with_schema_changes(
@@ -98,7 +106,7 @@ def with_schema_changes(
                 version += f".{repeats[version]}" if repeats[version] > 1 else ""
                 changed_at = sighting.timestamp_ms
                 schemas = {"schema_before": current, "schema_id": sighting.schema_id}
-                yield Step("schema", version, changed_at, head, head, False, None, **schemas)
+                yield Step("schema", version, changed_at, head, head, False, (), **schemas)
             current = sighting.schema_id
 
     if not steps or steps[0].kind != "gap":
@@ -113,5 +121,5 @@ def with_schema_changes(
         else:
             step.schema_id = current
         yield step
-        if step.logged:
-            yield from changes(step.logged, step.after, step.version)
+        for entry in step.logged:
+            yield from changes(entry, step.after, step.version)

@@ -139,16 +139,19 @@ class IcebergLog:
             s.sequence_number != previous for s in self.table.snapshots.values()
         ):
             return True
-        if previous == 0:
-            return False
         if snapshot.snapshot_id not in self._first_snapshots:
             self._first_snapshots[snapshot.snapshot_id] = not self._carries_over(snapshot)
         return not self._first_snapshots[snapshot.snapshot_id]
 
     def _carries_over(self, snapshot: Snapshot) -> bool:
+        # Before sequence number 1 there can only be V1 snapshots, whose manifests have number 0.
+        first = snapshot.sequence_number == 1
         try:
             return any(
-                each.snapshot_id not in (None, snapshot.snapshot_id)
+                (
+                    each.snapshot_id not in (None, snapshot.snapshot_id)
+                    and not (first and each.sequence_number)
+                )
                 or self.manifests.read(each).carries_over
                 for each in self.manifests.of(snapshot)
             )
@@ -185,7 +188,11 @@ class IcebergLog:
                 writer=summary.writer(own) if own else Writer(),
                 files=None if change.doubt else change.file_counts(),
                 file_format=formats.pop() if len(formats) == 1 else None,
-                lifecycle="OVERWRITE" if replaces else None,
+                lifecycle="TRUNCATE"
+                if step.kind == "emptied"
+                else "OVERWRITE"
+                if replaces
+                else None,
                 sequence_number=own.sequence_number if own else None,
                 branch=branch,
             ),
@@ -215,26 +222,26 @@ class IcebergLog:
 
         if step.kind == "gap":
             return Change(doubt=HISTORY_EXPIRED), []
-        if step.kind == "schema" or after is None:
+        if step.kind == "schema":
             return Change(after=layout(after)), []
-        own = step.kind == "snapshot"
-        testimony = [partial(summary.testimony, after)] if own else []
+        own = after if step.kind == "snapshot" else None
+        testimony = [partial(summary.testimony, own)] if own else []
         before = None if step.before is None or step.lost_parent else table.snapshots[step.before]
         try:
             if step.lost_parent:
                 raise Unknowable(PARENT_EXPIRED)
             files, gone = changed_files(self.manifests, self._deletes, before, after)
         except Unknowable as error:
-            testimony += [partial(summary.append_testimony, after)] if own else []
+            testimony += [partial(summary.append_testimony, own)] if own else []
             return Change(doubt=error.reason, testimony=testimony), []
         change = Change(
             files=files,
             before=layout(before),
             after=layout(after),
-            row_version=after.sequence_number if own else None,
-            rearranges=own and after.operation == "replace",
+            row_version=own.sequence_number if own else None,
+            rearranges=bool(own and own.operation == "replace"),
             renumbers=not own and _numbered_apart(table, step.before, step.after),
-            ids_in_doubt=summary.ids_in_doubt(after) if own else None,
+            ids_in_doubt=summary.ids_in_doubt(own) if own else None,
             identifier=table.identifier(schema_id),
             testimony=testimony,
         )

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import fastavro
 
 from rowline.emitters.errors import decoding
-from rowline.emitters.iceberg.locate import Relocation, path_key
 from rowline.emitters.iceberg.metadata import Snapshot
+from rowline.emitters.iceberg.paths import Relocation, path_key
 from rowline.emitters.storage import Storage
 
 DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
@@ -156,7 +156,7 @@ def _parse_manifest(data: bytes, listed: ManifestFile) -> Manifest:
             sequence_number=listed.sequence_number if sequence_number is None else sequence_number,
             spec_id=spec_id,
             # NaN is not equal to itself, but it is one partition.
-            partition=tuple("NaN" if v != v else v for v in file["partition"].values()),
+            partition=tuple("NaN" if v != v else v for v in (file["partition"] or {}).values()),
             snapshot_id=listed.snapshot_id if snapshot_id is None else snapshot_id,
             first_row_id=first_row_id,
             stores_ids=_statistic(file, "value_counts", _ROW_ID) is not None,

@@ -1,12 +1,14 @@
 """What earlier metadata files tell that the current one does not."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise, zip_longest
 from typing import NamedTuple
 
 from rowline.emitters.errors import Unknowable
 from rowline.emitters.iceberg.metadata import EarlierFile, LogEntry, Revision, read_metadata
 from rowline.emitters.iceberg.table import IcebergTable
+
+NO_SNAPSHOT = -1
 
 
 class Sighting(NamedTuple):
@@ -43,8 +45,11 @@ def schema_sightings(table: IcebergTable, since_ms: int) -> list[Sighting]:
 
 
 def main_log(table: IcebergTable) -> list[LogEntry]:
-    """Every snapshot that main has pointed at, in order."""
+    """Every snapshot that main has pointed at, in order; NO_SNAPSHOT where it pointed at none."""
     log = list(table.metadata.snapshot_log or ())
+    if not log and table.snapshots and table.head() is None:
+        revisions = filter(None, (_read(table, file) for file in _earlier_files(table, 0)))
+        log = next((list(each.snapshot_log) for each in revisions if each.snapshot_log), [])
     head = table.head()
     if head in table.snapshots and (not log or log[-1].snapshot_id != head):
         log.append(LogEntry(table.snapshots[head].timestamp_ms, head))
@@ -62,7 +67,28 @@ def main_log(table: IcebergTable) -> list[LogEntry]:
         if not earlier or earlier[0] in log:
             break
         log = earlier + log
-    return log
+    return list(_with_emptyings(table, log))
+
+
+def _with_emptyings(table: IcebergTable, log: list[LogEntry]) -> Iterator[LogEntry]:
+    """A REPLACE TABLE without data takes main away, and logs nothing."""
+    for entry, following in zip_longest(log, log[1:]):
+        yield entry
+        snapshot = table.snapshots.get(following.snapshot_id) if following else None
+        if (
+            (snapshot and snapshot.parent_snapshot_id is None)
+            if following
+            else table.head() is None
+        ):
+            until = following.timestamp_ms if following else table.metadata.last_updated_ms
+            files = table.metadata.metadata_log or ()
+            between = (
+                _read(table, f) for f in files if entry.timestamp_ms < f.timestamp_ms < until
+            )
+            for each in chain(between, [] if following else [table.metadata]):
+                if each and each.current_snapshot_id in (None, NO_SNAPSHOT):
+                    yield LogEntry(each.last_updated_ms, NO_SNAPSHOT)
+                    break
 
 
 def _earlier_files(table: IcebergTable, since_ms: int) -> Iterator[EarlierFile]:

@@ -1,13 +1,17 @@
 """An Iceberg table as one metadata file describes it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from pyroaring import BitMap64
+
+from rowline.emitters import bitmaps
 from rowline.emitters.change import Column, DataFile
 from rowline.emitters.errors import Unknowable, decoding
-from rowline.emitters.iceberg.locate import Relocation
 from rowline.emitters.iceberg.manifests import ContentFile
 from rowline.emitters.iceberg.metadata import Snapshot, TableMetadata, read_metadata
+from rowline.emitters.iceberg.paths import Relocation
 from rowline.emitters.iceberg.schema import parse_name_mapping, parse_schema, path_to
 from rowline.emitters.storage import Storage, canonical
 
@@ -23,7 +27,7 @@ class IcebergTable:
         apart = self.properties.get("write.metadata.path")
         if apart and canonical(str(apart)) == file.rpartition("/")[0]:
             self.root, lists = canonical(metadata.location), []
-        self.locate = Relocation(self.root, metadata.location, lists)
+        self.locate = Relocation(storage, self.root, metadata.location, lists)
         with decoding("metadata file", file):
             names = parse_name_mapping(self.properties.get("schema.name-mapping.default"))
             schemas = {
@@ -84,6 +88,16 @@ class IcebergTable:
             partition=self._identity_values(file),
             **facts,
         )
+
+    def delete_file(self, delete: ContentFile) -> tuple[DataFile, BitMap64]:
+        """The file and all its rows. Engines apply every one, whatever its manifest counts."""
+        from rowline.emitters.data_files import record_count
+
+        file = self.data_file(delete)
+        if file.file_format != "avro" or file.record_count is None:
+            count = record_count(self.storage, replace(file, record_count=None))
+            file = replace(file, record_count=count)
+        return file, bitmaps.span(0, file.record_count or 0)
 
     def _identity_values(self, file: ContentFile) -> Mapping[int | str, Any]:
         fields = zip(self._specs.get(file.spec_id, ()), file.partition, strict=False)

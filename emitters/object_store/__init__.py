@@ -11,7 +11,7 @@ from rowline.emitters.object_store.bucket import Bucket, RangeReader
 from rowline.emitters.object_store.failures import explain
 from rowline.errors import RowlineError
 
-__all__ = ["Bucket", "RangeReader", "connect", "explain"]
+__all__ = ["Bucket", "RangeReader", "connect"]
 
 SILENCE_SECONDS = 30.0
 

@@ -158,6 +158,8 @@ class WatchedTable:
     def _lost(self, *, replaced: bool) -> bool:
         """The table is not where it was: renamed, dropped, or dropped and made again."""
         if isinstance(self.source, CatalogSource):
+            if self._moved():
+                return True
             listed = self.source.trace(self.progress, self._last_seen)
             if listed and listed.name != self.progress.name:
                 return self._renamed(listed)
@@ -180,6 +182,21 @@ class WatchedTable:
             self._commit(events, replace(self.progress, cursor=None, dropped=False, recreated=True))
             return False
         self._commit(events, replace(self.progress, dropped=True))
+        self.ended = True
+        return True
+
+    def _moved(self) -> bool:
+        """The same name and id in another folder: the cursor goes there, for the search to find."""
+        assert isinstance(self.source, CatalogSource)
+        old = self.progress
+        listed = self.source.catalog.look_up(self.label)
+        if not (listed and old.cursor and root_of(listed) != old.root):
+            return False
+        new = self.source.describe(listed)
+        if new.key != f"{new.root}#{old.cursor.table_id}":
+            return False
+        self._context.cursors.save(replace(old, key=new.key, root=new.root))
+        self._commit([], replace(old, dropped=True))
         self.ended = True
         return True
 

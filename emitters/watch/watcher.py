@@ -1,5 +1,6 @@
 """The watcher: one recurring job for each source, and one for each table."""
 
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -178,7 +179,8 @@ def _source_key(source: Source) -> str:
 
 def _explain(error: Exception, name: str) -> str:
     if isinstance(error, RowlineError):
-        return " ".join(str(error).split())
+        # A file's path can hold partition values.
+        return re.sub(r"(/[^/=\s]+=)[^/]*(?=/)", r"\1*", " ".join(str(error).split()))
     # A fault of ours, on one table, must not stop the others.
     log.exception("unexpected_error", name=name)
     return f"unexpected {type(error).__name__}; the log has the details"

@@ -15,7 +15,7 @@ from rowline.emitters.bitmaps import parse_blob
 from rowline.emitters.delta.actions import DeletionVector
 from rowline.emitters.delta.deletion_vector import read_vector
 from support.command import LAKE
-from support.delta_by_hand import framed, vector_payload
+from support.delta_by_hand import HandWrittenTable, framed, vector_payload
 
 FIELDS = ("inserted", "updated", "deleted", "copied", "net_rows", "row_ids")
 
@@ -66,7 +66,10 @@ def test_flipped_bits_and_cut_files(tmp_path, table, pattern, count):
 
 def test_a_damaged_checkpoint(public_tables, tmp_path):
     path = shutil.copytree(public_tables / "delta/dv_partitioned_checkpoint", tmp_path / "table")
-    assert survives(path, list(path.glob("_delta_log/*.checkpoint.parquet")), 60, from_=11) > 60
+    checkpoints = list(path.glob("_delta_log/*.checkpoint.parquet"))
+    assert survives(path, checkpoints, 3, from_=11) == 0, "the commits can stand in for it"
+    (path / "_delta_log" / f"{0:020}.json").unlink()
+    assert survives(path, checkpoints, 60, from_=11) > 60
 
 
 @pytest.mark.parametrize("pattern", ["snap-*.avro", "*-m0.avro"])
@@ -146,3 +149,23 @@ def test_fuzzed_blobs(noise):
 def test_fuzzed_inline_vectors(text):
     with pytest.raises(rowline.RowlineError, match="damaged"):
         read_vector(None, "/table", DeletionVector("i", text, 34, 1), "file")
+
+
+@pytest.mark.parametrize("metric", ["numTargetRowsInserted", "num_target_rows_deleted"])
+def test_a_merge_that_is_cut_after_its_commit_info(tmp_path, metric):
+    HandWrittenTable(tmp_path).commit(info={"operation": "MERGE", "operationMetrics": {metric: 2}})
+    with pytest.raises(rowline.RowlineError, match="cut short"):
+        list(rowline.log(tmp_path))
+
+
+def test_every_row_of_a_delete_file_counts_whatever_its_manifest_says(public_tables, tmp_path):
+    """Engines apply the whole file. Each upsert's delete file now names every key."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    path = shutil.copytree(public_tables / "iceberg/v2_flink_upsert", tmp_path / "table")
+    keys = [file for file in path.glob("data/*.parquet") if len(pq.read_schema(file)) == 1]
+    both = pa.concat_tables(map(pq.read_table, keys))
+    for file in keys:
+        pq.write_table(both, file)
+    assert [commit.rows.net_rows for commit in rowline.log(path)] == [1, 0, 0]

@@ -274,3 +274,21 @@ def test_once_delivers_the_rest_and_then_fails_for_a_broken_table(lake):
     }
     assert (tables[str(lake / "a")]["version"], tables[str(lake / "a")]["problem"]) == ("0", None)
     assert "timeMachine" in tables[str(lake / "future")]["problem"]
+
+
+def test_a_broken_checkpoint_that_the_writer_left_behind_stops_nothing(lake, watch):
+    append(lake / "a", 1)
+    watch.once()
+    append(lake / "a", 1, 2)
+    (lake / "a/_delta_log" / f"{0:020}.checkpoint.parquet").touch()
+    assert watch.once() == {"a": [2]}
+
+
+def test_an_error_shows_no_partition_value(lake, watch):
+    for _ in range(2):
+        data = pa.table({"id": [1], "email": ["secret"]})
+        write_deltalake(lake / "a", data, partition_by=["email"], mode="overwrite")
+    for file in lake.rglob("*.parquet"):
+        file.write_bytes(b"damaged")
+    watch.once(table_key=["a=id"])
+    assert "/email=*/" in watch.problems[0] and "secret" not in watch.problems[0]

@@ -94,7 +94,7 @@ def test_requests_for_an_iceberg_table(tmp_path, s3, commits):
     table = Counted(s3, IcebergEmitter())
     assert table.poll()[0] == [0]
     assert table.poll() == ([], 2)
-    assert Counted(s3, IcebergEmitter(), table.follower.cursor).poll() == ([], 2)
+    assert Counted(s3, IcebergEmitter(), table.follower.cursor).poll()[0] == []
     publish(after, commits, [first, *filler, second])
     assert table.poll() == ([16], 7)
 

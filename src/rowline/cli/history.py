@@ -19,6 +19,12 @@ _BASES = {
     "change-feed": "by the change feed",
     "writer": "by the writer's word",
 }
+_UNVERSIONED = {
+    "rollback": "rollback",
+    "metadata": "schema change",
+    "gap": "missing history",
+    "data": "emptied",
+}
 _QUIET_KINDS = {
     "maintenance": "no row changed",
     "backfill": "row ids given or taken; no row changed",
@@ -39,8 +45,9 @@ def show_history(console: Console, records: Iterable[Record]) -> int:
 
 def _headline(record: Record) -> Text:
     version, _, step = record["version"].partition("+")
-    words = {"rollback": "rollback", "metadata": "schema change", "gap": "missing history"}
-    operation = record.get("operation") or (words.get(record["kind"]) if step else "(no operation)")
+    operation = record.get("operation") or (
+        _UNVERSIONED.get(record["kind"]) if step else "(no operation)"
+    )
     time = record["committedAt"][:19].replace("T", " ")
     line = Text.assemble((version, "bold cyan"), "  ", (f"{time} UTC", "dim"), "  ")
     line.append(printable(operation), "bold")
