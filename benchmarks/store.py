@@ -1,7 +1,7 @@
 """The lineage store: how questions scale with its size, and how it compares with Marquez.
 
     python benchmarks/store.py scale FOLDER [--tables 10000] [--events 1000000]
-    python benchmarks/store.py marquez FOLDER URL [--tables 400] [--events 4800]
+    python benchmarks/store.py marquez FOLDER URL [--tables 400] [--events 1600]
 
 FOLDER takes the stores, about 3 GB for a million events. URL is a Marquez with an empty database.
 """
@@ -231,7 +231,7 @@ def main():
     if given.part == "scale":
         scale(given.folder, given.tables or 10_000, given.events or 1_000_000)
     else:
-        marquez(given.folder, given.url, given.tables or 400, given.events or 4_800)
+        marquez(given.folder, given.url, given.tables or 400, given.events or 1_600)
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ class Account(Struct, omit_defaults=True):
 class CommitFacts(Struct):
     name_id: str
     time: int
-    exact: bool  # otherwise the time is that of a run's event, some while after the commit
+    exact: bool  # otherwise the time is that of a report, some while after the commit
     account: Account
     counts: Counts
 

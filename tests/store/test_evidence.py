@@ -107,6 +107,7 @@ CASES = {
     "the only writer then": ({}, writer("a") + writer("b", 200, 210), "time", "a"),
     "a run that had just ended": ({}, writer("a", 90, 99), None, ""),
     "a rival within the skew": ({}, writer("a") + writer("b", 90, 99), "ambiguous", "ab"),
+    "a gap in the log": ({"kind": "gap"}, writer("a"), None, ""),
     "a long run": ({}, writer("a", -(10**7), 10**7), "time", "a"),
     "a run that failed": ({}, writer("a", state="FAIL"), "time", "a"),
     "two writers then": ({}, writer("a") + writer("b", 99, 300), "ambiguous", "ab"),

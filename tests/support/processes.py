@@ -76,7 +76,7 @@ class Server(Process):
 
     def __init__(self, *arguments, ca_file=None, **options):
         self.port = free_port()
-        super().__init__("serve", "--port", self.port, *arguments, **options)
+        super().__init__("serve", "--port", self.port, "--store", "none", *arguments, **options)
         self.url = f"{'https' if ca_file else 'http'}://127.0.0.1:{self.port}"
         self._pool = urllib3.PoolManager(maxsize=16, ca_certs=ca_file, retries=False, timeout=120)
 

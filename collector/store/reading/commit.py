@@ -45,7 +45,10 @@ def read_commit(name_id: str, facets: Json, time: int, *, exact: bool) -> Commit
         stamp_job=text(stamp, "jobName"),
         changes=tuple(_changes(snapshot, facets)),
     )
-    return CommitFacts(name_id, time, exact, account, _counts(part(facets, "rowline_rowLineage")))
+    # No log records these, so their time is only when a watcher noticed them.
+    change = text(part(facets, "lifecycleStateChange"), "lifecycleStateChange")
+    noticed = account.kind == "gap" or ("+" in version and change in ("RENAME", "DROP"))
+    return CommitFacts(name_id, time, exact and not noticed, account, _counts(part(facets, "rowline_rowLineage")))
 
 
 def _readable(facet: Json) -> Json:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from rowline._version import __version__
-from rowline.cli import collector, operations, tables
+from rowline.cli import collector, lineage, operations, tables
 from rowline.cli.output import printable
 from rowline.errors import RowlineError
 
@@ -24,6 +24,7 @@ app = typer.Typer(
 tables.register(app)
 collector.register(app)
 operations.register(app)
+lineage.register(app)
 
 
 class LogLevel(StrEnum):

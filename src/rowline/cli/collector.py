@@ -4,7 +4,7 @@ import re
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rowline.cli.collector_options import DEFAULT_STATE, Queue, Sinks, State
+from rowline.cli.store_options import open_store, store_sink
 from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
     from rowline.collector.access import Right
     from rowline.collector.collector import Collector
+    from rowline.collector.store.store import Store
 
 _LOOPBACK = "127.0.0.1"
 _UNITS = {"": 1, "B": 1} | {
@@ -30,7 +32,7 @@ NoAuth = Annotated[bool, typer.Option("--no-auth", help="Listen beyond loopback 
 TlsCert = Annotated[Path | None, typer.Option(help="A PEM certificate chain, to serve HTTPS.")]
 TlsKey = Annotated[Path | None, typer.Option(help="The certificate's PEM key.")]
 ReadTokenFile = Annotated[
-    Path | None, typer.Option(help="Bearer tokens for /metrics; or set ROWLINE_READ_TOKEN.")
+    Path | None, typer.Option(help="Bearer tokens for readers; or set ROWLINE_READ_TOKEN.")
 ]
 
 
@@ -64,6 +66,14 @@ def send(
 def serve(
     sink: Sinks = None,
     queue: Queue = None,
+    store: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="The lineage store: sqlite:PATH, postgresql://HOST:PORT/DATABASE, or none.",
+            show_default="SQLite in the state folder",
+        ),
+    ] = None,
     state: State = DEFAULT_STATE,
     host: Host = _LOOPBACK,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 5050,
@@ -78,12 +88,16 @@ def serve(
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
 ) -> None:
-    """Take OpenLineage events over HTTP, queue them durably, and deliver them to sinks."""
+    """Take OpenLineage events over HTTP, deliver them to sinks, and serve the lineage page."""
     from rowline.collector.collector import Collector
 
     listener = _Listener(host, port, write_token_file, read_token_file, no_auth, tls_cert, tls_key)
-    with Collector(state, queue, max_queue_bytes=_size(max_queue_size)) as collector:
-        listener.run(collector, sink or [], intake=True)
+    with (
+        nullcontext() if store == "none" else open_store(store, state) as opened,
+        Collector(state, queue, max_queue_bytes=_size(max_queue_size)) as collector,
+    ):
+        own = [store_sink(opened, shared_queue=bool(queue))] if opened else []
+        listener.run(collector, [*(sink or []), *own], intake=True, store=opened)
 
 
 def forward(
@@ -139,7 +153,14 @@ class _Listener:
     tls_cert: Path | None
     tls_key: Path | None
 
-    def run(self, collector: "Collector", sinks: list[str], *, intake: bool) -> None:
+    def run(
+        self,
+        collector: "Collector",
+        sinks: list[str],
+        *,
+        intake: bool,
+        store: "Store | None" = None,
+    ) -> None:
         import structlog
 
         from rowline.collector import server
@@ -149,6 +170,10 @@ class _Listener:
         rights: list[Right] = ["write", "read"] if intake else ["read"]
         unguarded = [right for right in rights if not (getattr(access, right) or self.no_auth)]
         app = server.create_app(collector, access, intake=intake)
+        if store:
+            from rowline.web.routes import routes
+
+            app.router.routes += routes(store, collector, access, any_host=self.no_auth)
         http = server.create_server(app, self.tls_cert, self.tls_key)
         log = structlog.get_logger()
         with closing(server.listen(self.host, self.port, unguarded)) as socket:
