@@ -138,7 +138,13 @@ class Collector:
             totals = self.ledger.totals()
             for delivery, (mark, since) in list(progress.items()):
                 name = delivery.route.name
-                lag = distance(self.queue.cursor(name), end)
+                try:
+                    lag = distance(self.queue.cursor(name), end)
+                except RowlineError:
+                    # A new Kafka cluster takes a moment to elect its first group coordinator.
+                    if time.monotonic() - since > patience:
+                        raise
+                    continue
                 problem = delivery.problem or totals[name].problem
                 if not lag:
                     del progress[delivery]
