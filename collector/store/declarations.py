@@ -193,7 +193,11 @@ class _Maker:
 
     def table(self, table: _Table) -> Json:
         tags = [
-            {"key": name.strip(), "value": value.strip() or "true", **({"field": column} if column else {})}
+            {
+                "key": name.strip(),
+                "value": value.strip() or "true",
+                **({"field": column} if column else {}),
+            }
             for column, given in (("", table.tags), *table.column_tags.items())
             for name, _, value in (tag.partition("=") for tag in _listed(given))
         ]

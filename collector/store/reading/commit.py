@@ -48,7 +48,9 @@ def read_commit(name_id: str, facets: Json, time: int, *, exact: bool) -> Commit
     # No log records these, so their time is only when a watcher noticed them.
     change = text(part(facets, "lifecycleStateChange"), "lifecycleStateChange")
     noticed = account.kind == "gap" or ("+" in version and change in ("RENAME", "DROP"))
-    return CommitFacts(name_id, time, exact and not noticed, account, _counts(part(facets, "rowline_rowLineage")))
+    return CommitFacts(
+        name_id, time, exact and not noticed, account, _counts(part(facets, "rowline_rowLineage"))
+    )
 
 
 def _readable(facet: Json) -> Json:
