@@ -8,6 +8,7 @@ from typing import cast
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.registry import Collector as MetricSource
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -21,8 +22,12 @@ from rowline.collector.metrics import IntakeMetrics, new_registry
 from rowline.errors import RowlineError
 
 
-def create_app(collector: Collector, access: Access, *, intake: bool) -> Starlette:
+def create_app(
+    collector: Collector, access: Access, *, intake: bool, more_metrics: Sequence[MetricSource] = ()
+) -> Starlette:
     registry = new_registry(collector)
+    for source in more_metrics:
+        registry.register(source)
 
     async def health(request: Request) -> Response:
         return PlainTextResponse("ok")

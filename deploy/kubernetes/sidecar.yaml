@@ -45,6 +45,7 @@ spec:
             - --write-token-file=/etc/rowline/tokens/write
             - --read-token-file=/etc/rowline/tokens/read
             - --max-queue-size=2GB
+            - --store=none  # The collector keeps it.
             - --watch=s3://lake/warehouse
             - --shard=$(POD_INDEX)/1  # The last number is the number of replicas.
             - --sink=http://rowline-collector:5050?name=collector&token_file=/etc/rowline/tokens/write

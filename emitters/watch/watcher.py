@@ -34,6 +34,7 @@ class Watcher:
         self._statuses: dict[str, Status] = {}
         self._failures: dict[str, int] = {}
         self._ended: set[str] = set()
+        self._empty: set[str] = set()
         self._scheduler = Scheduler()
         self._once = False
 
@@ -88,6 +89,10 @@ class Watcher:
             # A table that was found but not taken up must be found again.
             source.forget_all()
             failures.append(Failure(source.key, _explain(error, source.key)))
+        if not (failures or any(each.source is source for each in list(self._tables.values()))):
+            if key not in self._empty:
+                log.warning("no_tables_yet", source=source.key)
+            self._empty.add(key)
         more = f" (and {len(failures) - 1} more)" if failures[1:] else ""
         problem = f"{failures[0].label}: {failures[0].error}{more}" if failures else None
         self._note(key, source.key, is_source=True, error=problem, caught_up=not failures)

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import pyarrow as pa
 from deltalake import write_deltalake
 
-from rowline.cli.watch import Watching, catch_up, running
+from rowline.cli.listener import running
+from rowline.cli.watch import Watching, catch_up
 from support.command import completed, facets
 from support.endpoint import wait_until
 

@@ -18,6 +18,7 @@ from rowline.emitters.watch.cursors import Cursors
 from support.command import LAKE, completed, facets, lines, run
 from support.delta_by_hand import HandWrittenTable
 from support.endpoint import wait_until
+from support.processes import Server
 from support.schemas import validate
 from support.watching import Watch, append, history, of_table, rows
 
@@ -292,3 +293,28 @@ def test_an_error_shows_no_partition_value(lake, watch):
         file.write_bytes(b"damaged")
     watch.once(table_key=["a=id"])
     assert "/email=*/" in watch.problems[0] and "secret" not in watch.problems[0]
+
+
+def test_serve_watches_fills_the_store_and_shows_each_tables_lag(lake):
+    append(lake / "a", 1, 2)
+    HandWrittenTable(lake / "future", reader_features=["timeMachine"])
+    with Server(
+        "--watch", lake, "--interval", 0.1, "--store", "sqlite:s.db", cwd=lake.parent
+    ) as server:
+
+        def stored():
+            query = "SELECT inserted FROM commits"
+            return lines(
+                "sql", query, "--store", "sqlite:s.db", "--format", "jsonl", cwd=lake.parent
+            )
+
+        def metrics():
+            return server.get("/metrics").data.decode()
+
+        wait_until(lambda: stored() == [{"inserted": 2}], "the commit")
+        wait_until(
+            lambda: f'rowline_table_error{{table="{lake}/future"}} 1.0' in metrics(), "the error"
+        )
+        assert f'rowline_table_error{{table="{lake}/a"}} 0.0' in metrics()
+        assert f'rowline_table_lag_seconds{{table="{lake}/a"}}' in metrics()
+        assert server.terminate() == 0

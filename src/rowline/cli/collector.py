@@ -2,41 +2,40 @@
 
 import re
 import signal
-import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rowline.cli import options, watch
 from rowline.cli.collector_options import DEFAULT_STATE, Queue, Sinks, State
-from rowline.cli.store_options import open_store, store_sink
+from rowline.cli.listener import (
+    LOOPBACK,
+    Host,
+    Listener,
+    MetricsPort,
+    NoAuth,
+    ReadTokenFile,
+    TlsCert,
+    TlsKey,
+    stop_signals,
+)
+from rowline.cli.store_options import KeptStore, open_store, store_sink
 from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
-    from rowline.collector.access import Right
     from rowline.collector.collector import Collector
-    from rowline.collector.store.store import Store
 
-_LOOPBACK = "127.0.0.1"
 _UNITS = {"": 1, "B": 1} | {
     f"{prefix}{suffix}": base**power
     for power, prefix in enumerate("KMGT", 1)
     for suffix, base in (("B", 1000), ("IB", 1024))
 }
 
-Host = Annotated[str, typer.Option(help="The address to listen on.")]
-NoAuth = Annotated[bool, typer.Option("--no-auth", help="Listen beyond loopback with no tokens.")]
-TlsCert = Annotated[Path | None, typer.Option(help="A PEM certificate chain, to serve HTTPS.")]
-TlsKey = Annotated[Path | None, typer.Option(help="The certificate's PEM key.")]
-ReadTokenFile = Annotated[
-    Path | None, typer.Option(help="Bearer tokens for readers; or set ROWLINE_READ_TOKEN.")
-]
-
 
 def register(app: typer.Typer) -> None:
+    app.command()(watch.watch)
     app.command(epilog="Example: rowline send events.jsonl --sink http://localhost:5000")(send)
     app.command(epilog="Example: rowline serve --sink marquez+http://localhost:5000")(serve)
     app.command(
@@ -66,16 +65,9 @@ def send(
 def serve(
     sink: Sinks = None,
     queue: Queue = None,
-    store: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL",
-            help="The lineage store: sqlite:PATH, postgresql://HOST:PORT/DATABASE, or none.",
-            show_default="SQLite in the state folder",
-        ),
-    ] = None,
+    store: KeptStore = None,
     state: State = DEFAULT_STATE,
-    host: Host = _LOOPBACK,
+    host: Host = LOOPBACK,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 5050,
     max_queue_size: Annotated[
         str, typer.Option(metavar="SIZE", help="The embedded queue answers 503 from here on.")
@@ -87,17 +79,44 @@ def serve(
     no_auth: NoAuth = False,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
+    paths: watch.Paths = None,
+    from_: watch.Begin = "earliest",
+    interval: watch.Interval = 5.0,
+    include: watch.Include = None,
+    exclude: watch.Exclude = None,
+    table_key: watch.TableKey = None,
+    table_alias: watch.TableAlias = None,
+    shard: watch.Shard = "0/1",
+    cursors: watch.Cursors = None,
+    evidence: options.Evidence = None,
+    allow_root: options.AllowRoot = None,
+    namespace: options.Namespace = "rowline",
 ) -> None:
     """Take OpenLineage events over HTTP, deliver them to sinks, and serve the lineage page."""
     from rowline.collector.collector import Collector
 
-    listener = _Listener(host, port, write_token_file, read_token_file, no_auth, tls_cert, tls_key)
+    listener = Listener(host, port, write_token_file, read_token_file, no_auth, tls_cert, tls_key)
+    watching = watch.Watching(
+        paths or (),
+        from_,
+        interval,
+        include,
+        exclude,
+        table_key,
+        table_alias,
+        shard,
+        cursors,
+        evidence,
+        allow_root,
+        namespace,
+    )
     with (
         nullcontext() if store == "none" else open_store(store, state) as opened,
         Collector(state, queue, max_queue_bytes=_size(max_queue_size)) as collector,
+        watching.open(collector, state) if paths else nullcontext() as watcher,
     ):
         own = [store_sink(opened, shared_queue=bool(queue))] if opened else []
-        listener.run(collector, [*(sink or []), *own], intake=True, store=opened)
+        listener.run(collector, [*(sink or []), *own], intake=True, store=opened, watcher=watcher)
 
 
 def forward(
@@ -105,10 +124,8 @@ def forward(
     queue: Queue = None,
     state: State = DEFAULT_STATE,
     once: Annotated[bool, typer.Option("--once", help="Deliver what is queued, and exit.")] = False,
-    metrics_port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="Serve /metrics, /healthz and /readyz.")
-    ] = None,
-    host: Host = _LOOPBACK,
+    metrics_port: MetricsPort = None,
+    host: Host = LOOPBACK,
     read_token_file: ReadTokenFile = None,
     no_auth: NoAuth = False,
     tls_cert: TlsCert = None,
@@ -125,10 +142,10 @@ def forward(
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             collector.forward(sink)
         elif metrics_port is None:
-            with _stop_signals() as stop, collector.forwarding(sink):
+            with stop_signals() as stop, collector.forwarding(sink):
                 stop.wait()
         else:
-            listener = _Listener(
+            listener = Listener(
                 host, metrics_port, None, read_token_file, no_auth, tls_cert, tls_key
             )
             listener.run(collector, sink, intake=False)
@@ -141,65 +158,6 @@ def existing_collector(state: Path, queue: str | None) -> "Collector":
     if not queue and not (state / FILE_NAME).exists():
         raise RowlineError(f"{state} holds no queue; give the collector's --state or --queue")
     return Collector(state, queue)
-
-
-@dataclass(frozen=True)
-class _Listener:
-    host: str
-    port: int
-    write_token_file: Path | None
-    read_token_file: Path | None
-    no_auth: bool
-    tls_cert: Path | None
-    tls_key: Path | None
-
-    def run(
-        self,
-        collector: "Collector",
-        sinks: list[str],
-        *,
-        intake: bool,
-        store: "Store | None" = None,
-    ) -> None:
-        import structlog
-
-        from rowline.collector import server
-        from rowline.collector.access import Access
-
-        access = Access.load(self.write_token_file, self.read_token_file)
-        rights: list[Right] = ["write", "read"] if intake else ["read"]
-        unguarded = [right for right in rights if not (getattr(access, right) or self.no_auth)]
-        app = server.create_app(collector, access, intake=intake)
-        if store:
-            from rowline.web.routes import routes
-
-            app.router.routes += routes(store, collector, access, any_host=self.no_auth)
-        http = server.create_server(app, self.tls_cert, self.tls_key)
-        log = structlog.get_logger()
-        with closing(server.listen(self.host, self.port, unguarded)) as socket:
-            if intake:
-                try:
-                    collector.queue.check()
-                except RowlineError as error:
-                    log.error("intake_refusing", reason=str(error))
-            with _stop_signals() as stop, collector.forwarding(sinks) as deliveries:
-                url = server.url_of(socket, tls=self.tls_cert is not None)
-                log.info("listening", url=url, sinks=[each.route.name for each in deliveries])
-                if not stop.is_set():
-                    http.run([socket])
-
-
-@contextmanager
-def _stop_signals() -> Iterator[threading.Event]:
-    """SIGTERM and Ctrl-C set the event, and leave the process to drain."""
-    stop = threading.Event()
-    numbers = (signal.SIGTERM, signal.SIGINT)
-    before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
-    try:
-        yield stop
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
 
 
 def _size(text: str) -> int:

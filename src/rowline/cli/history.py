@@ -46,7 +46,7 @@ def show_history(console: Console, records: Iterable[Record]) -> int:
 def _headline(record: Record) -> Text:
     version, _, step = record["version"].partition("+")
     operation = record.get("operation") or (
-        _UNVERSIONED.get(record["kind"]) if step else "(no operation)"
+        _UNVERSIONED.get(record["kind"], "") if step else "(no operation)"
     )
     time = record["committedAt"][:19].replace("T", " ")
     line = Text.assemble((version, "bold cyan"), "  ", (f"{time} UTC", "dim"), "  ")

@@ -11,6 +11,7 @@ from rowline.cli.collector import existing_collector
 from rowline.cli.collector_options import DEFAULT_STATE, Queue, Sinks, State
 from rowline.cli.options import Format, OutputFormat
 from rowline.cli.output import print_records
+from rowline.cli.watch import Cursors, table_statuses
 from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
@@ -44,9 +45,10 @@ def status(
     state: State = DEFAULT_STATE,
     queue: Queue = None,
     sink: Sinks = None,
+    cursors: Cursors = None,
     form: OutputFormat = Format.table,
 ) -> None:
-    """Show how far behind each sink is, and why."""
+    """Show how far behind each sink and each watched table is, and why."""
     from rowline.collector.address import Address
 
     with existing_collector(state, queue) as collector:
@@ -66,6 +68,10 @@ def status(
         )
         empty = "" if statuses else f"No sinks yet; {collector.held()} events are queued."
         print_records(records, form, empty=empty)
+    if tables := table_statuses(state, cursors):
+        if form is Format.table:
+            print()
+        print_records(tables, form, empty="")
     if any(lag is None for _, lag, _ in statuses):
         raise RowlineError("the queue cannot be reached, so the lag is unknown")
 

@@ -20,6 +20,15 @@ StoreUrl = Annotated[
         show_default="SQLite in the state folder",
     ),
 ]
+KeptStore = Annotated[
+    str | None,
+    Option(
+        "--store",
+        metavar="URL",
+        help="The lineage store to fill: sqlite:PATH, postgresql://HOST:PORT/DATABASE, or none.",
+        show_default="SQLite in the state folder",
+    ),
+]
 
 
 def open_store(url: str | None, state: Path) -> "Store":

@@ -7,11 +7,10 @@ import typer
 from rowline import _api
 from rowline.cli import options
 from rowline.cli.demo import demo
-from rowline.cli.watch import watch
 
 
 def register(app: typer.Typer) -> None:
-    for command in (demo, log, emit, doctor, watch):
+    for command in (demo, log, emit, doctor):
         app.command()(command)
 
 

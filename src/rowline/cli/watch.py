@@ -1,9 +1,10 @@
 """`rowline watch`, and the watcher inside `rowline serve --watch`."""
 
+import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +14,19 @@ from typer import Argument, Option
 
 from rowline.cli import options
 from rowline.cli.collector_options import DEFAULT_STATE, Queue, Sinks, State
+from rowline.cli.listener import (
+    LOOPBACK,
+    Host,
+    Listener,
+    MetricsPort,
+    NoAuth,
+    ReadTokenFile,
+    TlsCert,
+    TlsKey,
+    running,
+    stop_signals,
+)
+from rowline.cli.store_options import KeptStore, open_store, store_sink
 from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
@@ -27,6 +41,7 @@ def _option(flag: str, metavar: str, text: str) -> object:
     return Option(flag, metavar=metavar, help=text, rich_help_panel=_PANEL)
 
 
+Paths = Annotated[list[str] | None, _option("--watch", "PATH", "Also watch these tables.")]
 Include = Annotated[list[str] | None, _option("--include", "PATTERN", "Only these tables.")]
 Exclude = Annotated[list[str] | None, _option("--exclude", "PATTERN", "Not these tables.")]
 TableKey = Annotated[
@@ -47,7 +62,7 @@ Cursors = Annotated[
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Watching:
     paths: Sequence[str]
     begin: str
@@ -122,6 +137,7 @@ def watch(
     ],
     sink: Sinks = None,
     queue: Queue = None,
+    store: KeptStore = None,
     state: State = DEFAULT_STATE,
     once: Annotated[bool, Option("--once", help="Catch up, deliver, and exit.")] = False,
     from_: Begin = "earliest",
@@ -135,57 +151,63 @@ def watch(
     evidence: options.Evidence = None,
     allow_root: options.AllowRoot = None,
     namespace: options.Namespace = "rowline",
+    metrics_port: MetricsPort = None,
+    host: Host = LOOPBACK,
+    read_token_file: ReadTokenFile = None,
+    no_auth: NoAuth = False,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
 ) -> None:
     """Find tables, later ones too, and emit every commit in order.
 
     Example: rowline watch s3://lake/warehouse --sink marquez+http://localhost:5000
     """
-    from rowline.cli.collector import _stop_signals
     from rowline.collector.collector import Collector
 
     watching = Watching(
-        paths=paths,
-        begin=from_,
-        interval=interval,
-        include=include,
-        exclude=exclude,
-        table_key=table_key,
-        table_alias=table_alias,
-        shard=shard,
-        cursors=cursors,
-        evidence=evidence,
-        allow_root=allow_root,
-        namespace=namespace,
+        paths,
+        from_,
+        interval,
+        include,
+        exclude,
+        table_key,
+        table_alias,
+        shard,
+        cursors,
+        evidence,
+        allow_root,
+        namespace,
     )
-    sinks = sink or []
-    with Collector(state, queue) as collector, watching.open(collector, state) as watcher:
+    # On Kafka the store is the business of whoever reads the topic.
+    storeless = store == "none" or (queue and not store)
+    with (
+        nullcontext() if storeless else open_store(store, state) as opened,
+        Collector(state, queue) as collector,
+        watching.open(collector, state) as watcher,
+    ):
+        sinks = [*(sink or []), *([store_sink(opened, shared_queue=bool(queue))] if opened else [])]
         if once:
-            with collector.forwarding(sinks):
-                problems = catch_up(watcher)
-            collector.forward(sinks)
-            if problems:
-                more = f" (and {len(problems) - 1} more; see `rowline status`)" * bool(problems[1:])
-                raise RowlineError(problems[0] + more)
-        else:
-            with _stop_signals() as stop, collector.forwarding(sinks), running(watcher):
+            _once(watcher, collector, sinks)
+        elif metrics_port is None:
+            with stop_signals() as stop, collector.forwarding(sinks), running(watcher):
                 stop.wait()
+        else:
+            listener = Listener(
+                host, metrics_port, None, read_token_file, no_auth, tls_cert, tls_key
+            )
+            listener.run(collector, sinks, intake=False, watcher=watcher)
 
 
-@contextmanager
-def running(watcher: "Watcher") -> Iterator[None]:
-    """Watch in the background. If the watcher cannot go on, the whole process stops."""
-    import signal
-    from concurrent.futures import ThreadPoolExecutor
-
-    stop = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        work = pool.submit(watcher.run, stop)
-        work.add_done_callback(lambda _: stop.is_set() or signal.raise_signal(signal.SIGTERM))
-        try:
-            yield
-        finally:
-            stop.set()
-        work.result()
+def _once(watcher: "Watcher", collector: "Collector", sinks: Sequence[str]) -> None:
+    # Drain as after Ctrl-C, and leave with a status that says the work is unfinished.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with collector.forwarding(sinks):
+        problems = catch_up(watcher)
+    if sinks:
+        collector.forward(sinks)
+    if problems:
+        more = f" (and {len(problems) - 1} more; see `rowline status`)" if problems[1:] else ""
+        raise RowlineError(problems[0] + more)
 
 
 def catch_up(watcher: "Watcher") -> list[str]:
