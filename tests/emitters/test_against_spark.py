@@ -1,6 +1,7 @@
 """Real Spark writes the tables, and its own `_metadata.row_id` or `_row_id` is the right answer."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -95,6 +96,13 @@ def check_commit(rows, step, before, after, where):
         # An overwrite deletes and inserts also the rows whose keys come back.
         assert rows.updated == 0, where
         assert rows.inserted - len(keyed["inserted"]) == rows.deleted - len(keyed["deleted"]) >= 0
+    elif rows.basis in ("writer", "change-feed") and step["kind"] == "merge":
+        # A row that the MERGE matched counts as updated, even where it got the values it had.
+        source = {int(each) for each in re.findall(r"\((\d+), '", step["action"])}
+        stayed = {row[2]["id"] for row in before} - keyed["deleted"]
+        assert counts(rows) == sizes(keyed | {"updated": keyed["updated"] | (source & stayed)}), (
+            where
+        )
     else:
         assert counts(rows) == sizes(keyed), where
 
