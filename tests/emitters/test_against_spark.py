@@ -1,8 +1,11 @@
 """Real Spark writes the tables, and its own `_metadata.row_id` or `_row_id` is the right answer."""
 
+import json
 import os
 import re
+import sqlite3
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,6 +78,19 @@ def numbered_apart(oracle, *versions):
     return not any(map(unnumbered, versions)) and len(set(map(numbering, versions))) > 1
 
 
+def matched(statement, before):
+    """The keys that an UPDATE's condition or a MERGE's list of values picks, by SQLite."""
+    if statement.startswith("UPDATE"):
+        condition = statement.rpartition(" WHERE ")[2]
+    else:
+        source = re.findall(r"\((\d+), '", statement) if statement.startswith("MERGE") else []
+        condition = f"id IN ({', '.join(source)})"
+    columns = ", ".join(f"value ->> '{name}' AS {name}" for name in before[0][2])
+    query = f"SELECT id FROM (SELECT {columns} FROM json_each(?)) WHERE {condition}"
+    with closing(sqlite3.connect(":memory:")) as database:
+        return {key for (key,) in database.execute(query, [json.dumps([row[2] for row in before])])}
+
+
 def check_commit(rows, step, before, after, where):
     assert rows.net_rows == len(after) - len(before), where
     keyed = by_key(before, after)
@@ -96,13 +112,10 @@ def check_commit(rows, step, before, after, where):
         # An overwrite deletes and inserts also the rows whose keys come back.
         assert rows.updated == 0, where
         assert rows.inserted - len(keyed["inserted"]) == rows.deleted - len(keyed["deleted"]) >= 0
-    elif rows.basis in ("writer", "change-feed") and step["kind"] == "merge":
-        # A row that the MERGE matched counts as updated, even where it got the values it had.
-        source = {int(each) for each in re.findall(r"\((\d+), '", step["action"])}
-        stayed = {row[2]["id"] for row in before} - keyed["deleted"]
-        assert counts(rows) == sizes(keyed | {"updated": keyed["updated"] | (source & stayed)}), (
-            where
-        )
+    elif rows.basis in ("writer", "change-feed"):
+        # A row that the statement matched counts as updated, even if it got the values it had.
+        updated = keyed["updated"] | (matched(step["action"], before) - keyed["deleted"])
+        assert counts(rows) == sizes(keyed | {"updated": updated}), where
     else:
         assert counts(rows) == sizes(keyed), where
 

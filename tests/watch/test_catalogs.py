@@ -7,7 +7,7 @@ import pytest
 import rowline
 from support.command import completed, facets, lines
 from support.schemas import validate
-from support.watching import Watch, rows
+from support.watching import Watch, append, rows
 
 
 @pytest.fixture(params=["sql_catalog", "rest_catalog"])
@@ -141,3 +141,16 @@ def test_a_cursor_that_was_rolled_back_and_expired_gives_a_gap(tmp_path, rest_ca
     assert watch.once() == {"a": ["gap"]}
     table.append(rows(1, 2, 3))
     assert watch.once() == {"a": [3]}
+
+
+def test_delta_tables_by_their_names_in_unity_catalog(tmp_path, unity):
+    append(tmp_path / "a", 1)
+    unity.add("sales.a", f"file://{tmp_path}/a")
+    watch = Watch(tmp_path / "state", "unity:main.sales")
+    assert watch.once() == {"a": [1]} and names(watch.events[0]) == ["main.sales.a"]
+    unity.tables.clear()
+    unity.add("sales.b", f"file://{tmp_path}/a")
+    append(tmp_path / "a", 1, 2)
+    assert watch.once() == {"a": ["RENAME", 2]}
+    unity.tables.clear()
+    assert watch.once() == {"a": ["DROP"]}
