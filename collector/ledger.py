@@ -146,5 +146,15 @@ class Ledger:
         with self._database.writing() as sql:
             sql.execute("DELETE FROM dead_letters WHERE id = ?", (letter,))
 
+    def drop_dead_letter(self, letter: int) -> None:
+        """The sink never got the event, so a later copy of it is no duplicate."""
+        with self._database.writing() as sql:
+            sql.execute(
+                "DELETE FROM digests WHERE (sink, digest) = (SELECT sinks.id, digest "
+                "FROM dead_letters JOIN sinks ON name = sink WHERE dead_letters.id = ?)",
+                (letter,),
+            )
+            sql.execute("DELETE FROM dead_letters WHERE id = ?", (letter,))
+
     def close(self) -> None:
         self._database.close()

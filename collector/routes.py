@@ -16,7 +16,9 @@ class _Patterns:
     """Globs with commas between them. A leading `!` excludes, and an exclusion wins."""
 
     def __init__(self, address: Address, option: str) -> None:
-        self.patterns = [part for value in address.options(option) for part in value.split(",")]
+        self.patterns = [
+            part.strip() for value in address.options(option) for part in value.split(",")
+        ]
         if any(pattern in ("", "!") for pattern in self.patterns):
             raise address.error(f"option {option} has an empty pattern")
         self._wanted = [pattern for pattern in self.patterns if not pattern.startswith("!")]

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import stat
 from collections.abc import Sequence
 from io import FileIO
@@ -10,6 +11,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from rowline.collector.sinks import Address, UnavailableError
+from rowline.errors import RowlineError
+
+_SECOND_URL = re.compile(r"://|[,;\s](file|sqlite|openlineage):")
+
+
+def path_of(address: Address) -> Path:
+    # Path.expanduser raises for a name such as ~events.jsonl.
+    return Path(os.path.expanduser(unquote(address.path))).absolute()
 
 
 class FileSink:
@@ -18,7 +27,12 @@ class FileSink:
     def __init__(self, address: Address) -> None:
         if address.netloc or not address.path:
             raise address.error("write the URL as file:relative/path or file:///absolute/path")
-        self._path = Path(unquote(address.path)).expanduser().absolute()
+        if _SECOND_URL.search(address.path):
+            raise RowlineError(
+                "a file: sink holds two URLs; give each its own --sink or list item, "
+                "or put a space between them in ROWLINE_SINK"
+            )
+        self._path = path_of(address)
 
     def send(self, event: bytes) -> None:
         self.send_batch([event])

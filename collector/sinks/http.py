@@ -84,6 +84,9 @@ class HttpClient:
                 response.close()
             response.release_conn()
         except (exceptions.ConnectTimeoutError, exceptions.SSLError) as error:
+            if isinstance(error.args[0], ssl.SSLEOFError | ssl.SSLZeroReturnError):
+                # Over TLS, this is all that shows of a proxy's 413 for a body it did not read.
+                raise SinkError("no reply: the server hung up") from None
             raise UnavailableError(f"cannot connect: {error.__cause__ or error}") from None
         except exceptions.HTTPError as error:
             # Servers also hang up on, or time out over, one event that is too much for them.

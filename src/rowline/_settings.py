@@ -122,7 +122,7 @@ def _all_scalar(nodes: Iterable[yaml.Node]) -> bool:
 
 
 def _is_empty(node: yaml.Node) -> bool:
-    return node.tag.endswith(":null")
+    return node.tag.endswith(":null") or (node.tag.endswith(":str") and not node.value)
 
 
 def _text(node: yaml.Node, origin: str) -> str | list[str]:

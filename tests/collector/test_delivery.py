@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import ssl
 import threading
 from contextlib import contextmanager
 
@@ -13,9 +14,11 @@ from rowline.collector.collector import Collector
 from rowline.collector.courier import Pace
 from rowline.collector.replay import replay
 from rowline.errors import RowlineError
-from support.endpoint import Endpoint, free_port, wait_until
+from support.certificates import self_signed
+from support.endpoint import Endpoint, _Handler, free_port, wait_until
 from support.events import event, first_arrivals, label_of, labels, lines
 from support.kafka import kafka  # noqa: F401
+from support.processes import run
 
 BRISK = Pace(first_delay=0.002, longest_retry=0.02, longest_pause=0.05, steady=1.0)
 
@@ -256,3 +259,45 @@ def test_filters_choose_each_sinks_events(collector, tmp_path):
     collector.forward([f"{path.as_uri()}?{query}" for query, path in paths.items()])
     assert {query: labels(lines(path)) for query, path in paths.items()} == expected
     assert [status.totals.filtered for status in collector.status()] == [1, 2, 2, 3, 1]
+
+
+def test_a_space_after_a_comma_is_no_part_of_a_pattern(tmp_path):
+    """Read as a wanted job, " !b" would keep every event out."""
+    out = tmp_path / "out.jsonl"
+    with Collector(tmp_path) as collector:
+        collector.put(event(job, job=job) for job in "abc")
+        collector.forward([f"{out.as_uri()}?job=!a, !b"])
+    assert labels(lines(out)) == ["c"]
+
+
+def test_an_event_whose_dead_letter_was_dropped_can_be_sent_again(tmp_path, endpoint):
+    endpoint.answer = refuse(400, 0)
+    with Collector(tmp_path, pace=BRISK) as collector:
+        collector.put([event(0), event(1)])
+        collector.forward([endpoint.url])
+        assert run("dlq", "drop", 1, "--state", tmp_path, cwd=tmp_path).returncode == 0
+        endpoint.answer = refuse(400)
+        collector.put([event(0), event(1)])
+        collector.forward([endpoint.url])
+    assert labels(endpoint.events) == [1, 0]
+
+
+def test_an_event_that_a_tls_proxy_hangs_up_on_blocks_nothing(tmp_path, monkeypatch):
+    """A proxy refuses a large body unread, and TLS then reports only the broken upload."""
+    certificate, key = self_signed(tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    take = _Handler.do_POST
+
+    def limited(handler):
+        if int(handler.headers["Content-Length"]) > 1 << 20:
+            handler.send_error(413)
+        else:
+            take(handler)
+
+    monkeypatch.setattr(_Handler, "do_POST", limited)
+    with Endpoint(context) as endpoint, Collector(tmp_path, pace=BRISK) as collector:
+        collector.put([event(0), event(1, padding="x" * (16 << 20)), event(2)])
+        collector.forward([f"{endpoint.url}?ca_file={certificate}"])
+        assert dead_labels(collector) == [1]
+    assert first_arrivals(endpoint.events) == [0, 2]

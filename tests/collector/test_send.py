@@ -106,6 +106,8 @@ def test_events_are_streamed_and_the_sources_error_propagates(endpoint):
         ("events.jsonl", "needs a scheme"),
         ("localhost:5000", "no sink is installed for the scheme 'localhost'"),
         ("file://events.jsonl", "file:relative/path"),
+        ("file:a.jsonl,file:b.jsonl", "two URLs"),
+        ("file:a.jsonl https://127.0.0.1/hunter2", "two URLs"),
         ("http://user:hunter2@127.0.0.1", "only HOST:PORT"),
         ("http://user:hunter2/x@127.0.0.1", "only HOST:PORT"),
         ("http://user:hunter2?x@127.0.0.1", "only HOST:PORT"),
@@ -131,3 +133,18 @@ def test_two_sinks_may_not_share_a_name(endpoint):
     """They would share a cursor, and each would miss what the other took."""
     with pytest.raises(RowlineError, match="two sinks have this name"):
         send([], [f"{endpoint.url}?job=a", f"{endpoint.url}/?job=b"])
+
+
+def test_a_file_is_not_sent_into_itself(tmp_path):
+    """A long one would grow as fast as it is read, until the disk is full."""
+    path = tmp_path / "events.jsonl"
+    path.write_bytes(A + b"\n")
+    done = run("send", path.name, "--sink", path.as_uri(), cwd=tmp_path)
+    assert (done.returncode, lines(path)) == (1, [A])
+    assert "events.jsonl is also a sink" in done.stderr
+
+
+def test_a_file_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    send([A], ["file:~events.jsonl"])
+    assert lines(tmp_path / "~events.jsonl") == [A]

@@ -118,3 +118,20 @@ def test_variables_of_kubernetes_and_for_sink_secrets_are_left_alone(options):
         "ROWLINE_KAFKA_PASSWORD": "secret",
     }
     assert options("serve", **others)["port"] == 1
+
+
+def test_a_leading_tilde_is_the_home_folder(options):
+    """No shell has seen the value, so a folder named ~ would be made."""
+    found = options("emit", file="from: ~/a\nallow-root: [~/b, c~/d]", HOME="/home/me")
+    assert found == {"from": "/home/me/a", "allow-root": ["/home/me/b", "c~/d"]}
+
+
+def test_a_quoted_empty_value_sets_nothing(options):
+    assert options("emit", file="from: 3\nemit: {from: ''}")["from"] == "3"
+
+
+def test_a_file_with_the_other_extension_is_not_passed_over(options, tmp_path):
+    (tmp_path / "rowline.yaml").write_text("port: 2")
+    with pytest.raises(RowlineError, match=r"rename it to rowline\.yml"):
+        options("serve")
+    assert options("serve", file="port: 3")["port"] == 3

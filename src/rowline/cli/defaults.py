@@ -21,6 +21,8 @@ def apply_settings(context: typer.Context, file: Path | None) -> dict[str, Any]:
     root = _section(context.command)
     if file or _DEFAULT_FILE.exists():
         read_file(file or _DEFAULT_FILE, root)
+    elif (misnamed := _DEFAULT_FILE.with_suffix(".yaml")).exists():
+        raise RowlineError(f"{misnamed} is not read; rename it to {_DEFAULT_FILE}, or use --config")
     environment = read_environment(os.environ, root.names())
     context.default_map = _defaults(context, context.command, root, {}, environment)
     return dict(context.default_map)
@@ -71,9 +73,15 @@ def _value(context: typer.Context, option: Any, setting: Setting, *, split: bool
         value = value.split() if split else [value]
     elif isinstance(value, list) and not option.multiple:
         raise RowlineError(f"{setting.origin} takes one value, not a list")
+    value = _at_home(value) if isinstance(value, str) else list(map(_at_home, value))
     convert = getattr(option, "type_cast_value", None) or option.process_value
     try:
         convert(context, value)
     except typer.BadParameter as error:
         raise RowlineError(f"{setting.origin}: {error.message}") from None
     return value
+
+
+def _at_home(value: str) -> str:
+    """What a shell would have done on the command line."""
+    return os.path.expanduser(value) if value.startswith("~/") else value

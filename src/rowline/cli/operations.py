@@ -126,4 +126,4 @@ def drop(
         for letter in letters:
             ledger.dead_event(letter)
         for letter in letters:
-            ledger.remove_dead_letter(letter)
+            ledger.drop_dead_letter(letter)
