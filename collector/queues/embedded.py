@@ -25,6 +25,7 @@ _SCHEMA = (
 )
 # Delivery has to write before it can trim, so intake leaves it some of the disk.
 _DISK_RESERVE = 128 << 20
+_KEPT_BYTES = 10**9
 _TRIM_EVENTS = 2000
 _SPARE_PAGES = 2048
 _IDLE_SECONDS = 0.05
@@ -63,6 +64,9 @@ class EmbeddedQueue:
         with self._database.writing() as sql:
             for sink in sinks:
                 sql.execute("INSERT OR IGNORE INTO cursors SELECT ?, head FROM extent", (sink,))
+        # The limit may be lower than it was, and a full queue moves no cursor.
+        while self.trim():
+            pass
 
     def sinks(self) -> list[str]:
         with self._database.reading() as sql:
@@ -115,7 +119,7 @@ class EmbeddedQueue:
         query = "SELECT head, coalesce((SELECT min(position) FROM cursors), head) FROM extent"
         with self._database.writing() as sql:
             head, taken = sql.execute(query).fetchone()
-            if taken <= head:
+            if taken <= head or self._keeps_for_a_first_sink(sql):
                 return False
             head = min(taken, head + _TRIM_EVENTS)
             sql.execute(
@@ -129,6 +133,12 @@ class EmbeddedQueue:
             if spare > _SPARE_PAGES:
                 sql.executescript(f"PRAGMA incremental_vacuum({spare})")
         return bool(head < taken)
+
+    def _keeps_for_a_first_sink(self, sql: sqlite3.Connection) -> bool:
+        """The store is there by default, so it alone does not mean that events have gone out."""
+        sinks = sql.execute("SELECT sink FROM cursors").fetchall()
+        held = sql.execute("SELECT bytes FROM extent").fetchone()[0]
+        return sinks == [("store",)] and held <= min(_KEPT_BYTES, self._max_bytes // 2)
 
     def close(self) -> None:
         self._database.close()

@@ -104,3 +104,19 @@ def test_a_damaged_file_is_named_and_left_alone(tmp_path):
     with pytest.raises(RowlineError, match=r"queue\.db: file is not a database"):
         Collector(tmp_path)
     assert (tmp_path / "queue.db").read_bytes() == b"not a database" * 100
+
+
+def test_the_default_store_leaves_the_newest_events_for_a_first_sink(tmp_path, endpoint):
+    store = f"sqlite:{tmp_path}/store.db?name=store"
+    with Collector(tmp_path) as collector:
+        collector.put([event(0), event(1)])
+        collector.forward([store])
+        assert stored(tmp_path) == [0, 1]
+    with Collector(tmp_path, max_queue_bytes=len(event(0))) as collector:
+        collector.forward([store])
+        assert stored(tmp_path) == []
+    with Collector(tmp_path) as collector:
+        collector.put([event(2)])
+        collector.forward([store])
+        collector.forward([endpoint.url])
+    assert (labels(endpoint.events), stored(tmp_path)) == ([2], [])
