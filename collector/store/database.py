@@ -171,7 +171,9 @@ class Database:
                     # Another process may have upgraded the store since this one looked.
                     self._revision(session)
                 yield session
-                connection.commit()
+                # Readers roll back: a read-only transaction still lets some functions leave a mark.
+                if write:
+                    connection.commit()
         except (sqlalchemy.exc.DataError, sqlalchemy.exc.IntegrityError) as error:
             raise DataError(f"{self.name}: {first_line(error)}") from None
         except SQLAlchemyError as error:

@@ -161,3 +161,8 @@ def test_a_declaration_stays_with_the_name(sqlite, tmp_path):
 def test_a_faulty_file_is_explained(sqlite, tmp_path, text, words):
     with pytest.raises(RowlineError, match=re.escape(words)):
         declare(sqlite, tmp_path, text)
+
+
+def test_a_folder_that_is_gone_is_found_by_its_relative_path(sqlite, tmp_path):
+    add(sqlite, run("job", 0, [f"file#{tmp_path.resolve()}/gone"], ["out"]))
+    assert "out" in output(sqlite, "downstream", "./gone", cwd=tmp_path)

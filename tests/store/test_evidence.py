@@ -60,6 +60,13 @@ CASES = {
         None,
         "",
     ),
+    "an earlier run wrote that version of another table": (
+        {},
+        writer("a", 0, 10, version=7) + writer("b"),
+        "time",
+        "b",
+    ),
+    "a version just after the run's end": ({}, writer("a", 90, 99, version=7), "version", "a"),
     "a version at the start is not written": (
         {},
         [event("START", 101, "a", "a", [], [table("/t", version=7)]), *writer("b", version=7)],

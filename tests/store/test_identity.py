@@ -46,6 +46,35 @@ def test_copies_that_diverge_are_two_tables(store):
     assert [c.operation for c in store.commits("dev")] == ["DELETE", None]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("then", ["drop", "recreate", "drop and recreate"])
+def test_a_table_outlives_one_of_its_places(sqlite, then, order):
+    """A watcher sees a moved folder, or a deleted copy, as a drop at one of two places."""
+    alias = {"also": ["gone"]}
+    batches = [commit("/gone", 0, 0, dataset=alias), commit("/kept", 0, 0)]
+    batches += [run("fill", 10, ["a"], ["/gone"]), run("read", 200, ["/kept"], ["out"])]
+    if "drop" in then:
+        batches.append(commit("/gone", "0+drop", 99, dataset=alias | {"change": "DROP"}))
+    if "recreate" in then:
+        batches += [
+            commit("/gone", 0, 100, "new", dataset=alias),
+            run("refill", 110, ["b"], ["gone"]),
+        ]
+    add(sqlite, *batches[::order])
+    assert hops(sqlite.upstream("out")) == {("a", "fill", "kept"), ("kept", "read", "out")}
+    assert not any(node.dropped_at for node in sqlite.tables())
+    if "recreate" in then:
+        assert hops(sqlite.upstream("s3://lake/gone")) == {("b", "refill", "gone")}
+
+
+def test_a_table_that_its_catalog_moved_is_dropped_as_a_whole(sqlite):
+    """No drop is reported at the place that it left."""
+    alias = {"also": ["t"]}
+    add(sqlite, commit("/old", 0, 0, dataset=alias), commit("/new", 1, 50, dataset=alias))
+    add(sqlite, commit("/new", "1+drop", 99, dataset=alias | {"change": "DROP"}))
+    assert names(sqlite) == [("t", True)]
+
+
 def test_two_places_that_share_an_alias_stay_apart(sqlite):
     """A catalog name means the place that had it at the time."""
     add(sqlite, run("blue", 0, ["a"], [table("/blue", also=["live"])]))
@@ -109,6 +138,33 @@ def test_a_rename_told_twice_leaves_the_next_table_alone(sqlite):
     add(sqlite, commit("/t", "0+rename", 100, dataset=rename))
     assert names(sqlite) == [("a", False), ("after", False), ("before", False)]
     assert hops(sqlite.downstream("a")) == {("a", "make", "before")}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("noticed", [50, 150])
+def test_a_renamed_table_shares_its_folder_with_the_next(sqlite, noticed, order):
+    """Iceberg leaves a renamed table where it is, and puts a new one of the old name there too."""
+
+    def logged(version, time, table_id, alias, **dataset):
+        dataset["also"] = [alias]
+        return commit("/stage", version, time, table_id, dataset=dataset, format="iceberg")
+
+    def write(job, start, source, alias):
+        return run(job, start, [source], [table("/stage", also=[alias])])
+
+    batches = [logged(1, 5, "old", "stage"), write("first", 0, "a", "stage")]
+    batches += [logged("1+rename", noticed, "old", "live", change="RENAME", was="stage")]
+    batches += [logged(2, 100, "new", "stage"), write("second", 95, "b", "stage")]
+    batches += [logged(3, 205, "old", "live"), write("third", 200, "c", "live")]
+    batches += [logged(4, 305, "new", "stage"), write("fourth", 300, "d", "stage")]
+    add(sqlite, *batches[::order])
+    assert not any(node.dropped_at for node in sqlite.tables())
+    assert hops(sqlite.upstream("live")) == {("a", "first", "live"), ("c", "third", "live")}
+    assert hops(sqlite.upstream("hive://meta#stage")) == {
+        ("b", "second", "stage"),
+        ("d", "fourth", "stage"),
+    }
+    assert [each.job_name for each in sqlite.commits("live")] == ["third", None, "first"]
 
 
 def test_columns_that_swap_names_and_one_that_comes_back(store):

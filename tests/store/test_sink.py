@@ -6,7 +6,7 @@ import random
 import sqlite3
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 from structlog.testing import capture_logs
@@ -190,3 +190,14 @@ def test_sql_only_reads(store, tmp_path, query):
         ("job",)
     ]
     assert not (tmp_path / "other.db").exists()
+
+
+def test_sql_leaves_nothing_behind_on_postgresql(postgresql):
+    """A read-only transaction lets a function change settings, and before 16 make large objects."""
+    with rowline.Store(postgresql.url(postgresql.new_database())) as store:
+        store.create()
+        with suppress(RowlineError):
+            store.sql("SELECT lo_from_bytea(0, 'x')")
+        assert store.sql("SELECT count(*) FROM pg_largeobject_metadata").rows == [(0,)]
+        store.sql("SELECT set_config('search_path', 'elsewhere', false)")
+        assert store.tables() == []

@@ -90,10 +90,12 @@ class Case:
 
     def _may_have_made(self, run_id: str) -> bool:
         """A run that changes nothing still reports the version that it found."""
-        started_at = self.runs[run_id].started_at
-        if started_at is None:
+        run = self.runs[run_id]
+        if self.commit.exact and run.ending and run.last_at + SKEW < self.commit.time:
+            return False  # it wrote an earlier table at this place, whose log we never saw
+        if run.started_at is None:
             return not (self._is_echo(run_id) or self._is_foreign(run_id))
-        return started_at <= self.commit.time + SKEW and not self._is_foreign(run_id)
+        return run.started_at <= self.commit.time + SKEW and not self._is_foreign(run_id)
 
     def _is_echo(self, run_id: str) -> bool:
         """When a statement's result is fetched, Spark reports its output again, with no START."""

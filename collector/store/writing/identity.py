@@ -36,6 +36,7 @@ class _Table:
     holds: set[str] = field(default_factory=set)
     released: set[str] = field(default_factory=set)
     uuid: str | None = None
+    identified_at: int | None = None
     dropped_at: int | None = None
     attested: bool = False
     joined: "_Table | None" = None
@@ -65,6 +66,12 @@ class Timeline:
         self._forked = {claim.uuid for claim in claims if claim.kind == "fork"}
         self._group = _declared_groups(spellings, sightings)
         self._physical = {self._group[name] for name in spellings if self._is_physical(name)}
+        self._logged = {self._group[c.name_id] for c in claims if c.kind in ("uuid", "continue")}
+        self._called = {group: {group} for group in self._group.values()}
+        for claim in claims:
+            if claim.kind == "symlink" and claim.other_id:
+                self._called[self._group[claim.name_id]].add(self._group[claim.other_id])
+        self._symlinks = [each for each in sightings if each[1].kind == "symlink"]
         self._lives = {g: [(DAWN, _Table({g}))] for g in set(self._group.values())}
         self._by_uuid: dict[tuple[str, str | None], _Table] = {}
         self._anchors: dict[str, _Table] = {}
@@ -129,10 +136,21 @@ class Timeline:
             kept.dropped_at = None
             self._changes += 1
 
-    def _end(self, table: _Table, time: int, successor: _Table | None = None) -> None:
-        table.dropped_at = time
-        for name in sorted(table.holds):
-            self._move(name, successor or _Table(), time if successor else time + 1)
+    def _end(self, table: _Table, name: str, time: int, successor: _Table | None = None) -> None:
+        leaving = table.holds
+        if self._lies_elsewhere(table, name):
+            leaving = leaving & self._called[name]
+        else:
+            table.dropped_at = time
+        for each in sorted(leaving):
+            self._move(each, successor or _Table(), time if successor else time + 1)
+
+    def _lies_elsewhere(self, table: _Table, name: str) -> bool:
+        """A moved or copied folder outlives this place, unless one catalog name stood for both."""
+        places = table.holds & self._logged & self._physical
+        return name in self._physical and any(
+            self._called[place].isdisjoint(self._called[name]) for place in places
+        )
 
     def _symlink(self, name: str, other: str, time: int) -> None:
         one, two = self._table(name), self._table(other)
@@ -142,10 +160,26 @@ class Timeline:
         apart = one.holds & self._physical and two.holds & self._physical and not both_physical
         if not (apart or (one.uuid and two.uuid)):
             self._join(one, two)
+        elif self._shares_place(two, name, other) and one.identified_at != time:
+            self._move(name, two, time)
         elif other not in self._physical:
             self._move(other, one, time)
         elif name not in self._physical:
             self._move(name, two, time)
+
+    def _shares_place(self, table: _Table, name: str, alias: str) -> bool:
+        """Where two live tables lie in one folder, the catalog's name says which is meant."""
+        placed = name in self._physical and alias not in self._physical
+        return placed and name in table.released and bool(table.uuid) and table.dropped_at is None
+
+    def _was_renamed(self, table: _Table, claim: Claim, time: int) -> bool:
+        """Whether a new table in its folder comes under a name that it gave up for another."""
+        aliases = {
+            self._group[each.other_id]
+            for at, each in self._symlinks
+            if at == time and each.name_id == claim.name_id and each.other_id
+        }
+        return bool(aliases & table.released and table.holds - self._physical - aliases)
 
     def _known(self, claim: Claim) -> _Table | None:
         table = self._by_uuid.get(self._scoped(claim)) if claim.uuid else None
@@ -159,9 +193,12 @@ class Timeline:
         if known is None:
             if table.uuid and claim.kind != "continue":
                 known = _Table()
-                self._end(table, time, known)
+                if name in self._physical and self._was_renamed(table, claim, time):
+                    self._move(name, known, time)
+                else:
+                    self._end(table, name, time, known)
             known = known or table
-            known.uuid, known.attested = claim.uuid, True
+            known.uuid, known.identified_at, known.attested = claim.uuid, time, True
             self._by_uuid[self._scoped(claim)] = known
             self._changes += 1
         elif not table.uuid:
@@ -185,7 +222,7 @@ class Timeline:
             self._anchor(claim, table)
         if table.dropped_at is None:
             table.attested = True
-            self._end(table, time)
+            self._end(table, name, time)
             self._changes += 1
 
     def _rename(self, name: str, previous: str, claim: Claim, time: int) -> None:
@@ -195,6 +232,9 @@ class Timeline:
         table = self._known(claim) or (new if previous in new.released else old)
         if previous in table.released and name in table.holds and previous not in table.holds:
             return  # told twice, by the engine and by a watcher
+        if claim.uuid and table.dropped_at is not None:
+            table.dropped_at = None  # a new table in its folder was taken for its successor
+            self._changes += 1
         if old is not table and not old.uuid:
             self._join(table, old)
         leaving = {previous} & table.holds
@@ -237,6 +277,11 @@ class Timeline:
         ranked = ranked or [min(self._primary)]
         places = [name_id for name_id in ranked if self._is_physical(name_id)]
         labels = [name_id for name_id in ranked if name_id not in places]
+        if table.holds & self._physical:
+            # What only a place that it left was called is no name for it any more.
+            left = (table.released & self._physical) - table.holds
+            stale = {each for place in left for each in self._called[place]} - table.holds
+            labels = [name_id for name_id in labels if self._group[name_id] not in stale]
         path = names.path_of(*self._spellings[places[0]]) if places else None
         # A topic's own name says more than what one job calls it.
         shown = (labels or places) if path or not places else places

@@ -38,8 +38,8 @@ def register(app: typer.Typer) -> None:
 
 
 def _located(store: "Store", table: str) -> str | Path:
-    """A relative path, if it is one and the store knows it."""
-    if os.path.exists(table):
+    """A relative path, if it is one and the store knows it. A dropped table's folder is gone."""
+    if os.path.exists(table) or table.startswith(("./", "../")):
         try:
             store.describe(Path(table))
         except RowlineError:
