@@ -3,8 +3,8 @@
     python benchmarks/watch_lake.py [--tables 1000] [--seconds 300] [--rate 10]
 
 deltalake and pyiceberg each write one history beforehand. A commit is the next file of that
-history, linked into one of the tables. Its delay ends when its event is in a file sink, which is
-later than the queue.
+history, put into one of the tables under that table's own id. Its delay ends when its event is in a
+file sink, which is later than the queue. A quiet spell at the end shows what polling alone costs.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import statistics
 import sys
 import tempfile
 import time
+import uuid
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -28,12 +29,13 @@ from support.watching import append, rows
 
 INTERVAL = 5.0
 HISTORY = 30
+TABLE_ID = re.compile(r'("table-uuid":|"metaData":\{"id":)"[^"]+"')
 LOGS = ("_delta_log/*.json", "metadata/*.metadata.json")
 
 
 def write_histories(folder):
     """For each format: the table's folder, and the log file of each commit."""
-    catalog = SqlCatalog("bench", uri=f"sqlite:///{folder}/db", warehouse=f"file://{folder}")
+    catalog = SqlCatalog("bench", uri=f"sqlite:///{folder}/catalog", warehouse=f"file://{folder}")
     catalog.create_namespace("db")
     iceberg = catalog.create_table("db.t", rows(1).schema)
     for number in range(HISTORY):
@@ -49,14 +51,18 @@ class Lake:
         for number in range(tables):
             root, files = histories[number % 2]
             table = folder / f"db{number % 20}" / f"t{number}"
-            later = shutil.ignore_patterns(*(file.name for file in files))
+            later = shutil.ignore_patterns("*.json")
             shutil.copytree(root, table, ignore=later, copy_function=os.link)
             self.unpublished[str(table)] = [(f, table / f.relative_to(root)) for f in files]
             self.commit(str(table))
 
     def commit(self, table):
         if self.unpublished[table]:
-            os.link(*self.unpublished[table].pop(0))
+            source, target = self.unpublished[table].pop(0)
+            own_id = uuid.uuid5(uuid.NAMESPACE_URL, table)
+            draft = target.with_name(".draft")
+            draft.write_text(TABLE_ID.sub(rf'\1"{own_id}"', source.read_text()))
+            draft.rename(target)
             self.pending.setdefault(table, []).append(time.monotonic())
 
     def collect(self, sink):
@@ -113,7 +119,11 @@ def main():
                     elapsed = time.monotonic() - began
                     print(f"{elapsed:7.0f} {number:8,} {memory:10.0f} {cpu:6.0f}", flush=True)
             lake.drain(sink, watcher)
-            peak = usage(watcher)[1]
+            before = usage(watcher)
+            time.sleep(options.seconds / 3)
+            memory, peak, cpu = usage(watcher)
+            share = (cpu - before[2]) / (options.seconds / 3)
+            print(f"quiet spell: {before[0]:.0f} to {memory:.0f} MB, {share:.0%} of a core")
     p95 = statistics.quantiles(lake.delays, n=20)[-1]
     print(
         f"{len(lake.delays):,} commits: median delay {statistics.median(lake.delays):.2f} s, "

@@ -96,7 +96,11 @@ class Topic:
             return KafkaAdminClient(request_timeout_ms=TIMEOUT_MS, **self.client_settings())
         except errors.KafkaTimeoutError:
             causes = [entry.getMessage() for entry in logged.buffer if "failed" in str(entry.msg)]
-            raise ConnectionError(causes[0] if causes else "no broker answers") from None
+            cause = causes[0] if causes else "no broker answers"
+            if self._password and "disconnected" in cause:
+                # The broker hangs up right after its refusal, and the client may see only that.
+                cause += "; a broker does so when authentication fails, so check user and password"
+            raise ConnectionError(cause) from None
         finally:
             _CLIENT_LOG.removeHandler(logged)
 
