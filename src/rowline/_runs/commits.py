@@ -1,0 +1,66 @@
+"""The commits that a run wrote to a table, as an output dataset and as commit events.
+
+A run claims a version only on its stamp. A commit with no stamp may be anyone's, so it is
+reported and not claimed: the store, which knows the other runs, says `time` or `ambiguous`.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rowline._runs.tables import Found, Window, commits_in
+from rowline._runs.worker import Worker, log
+from rowline.errors import RowlineError
+from rowline.facets.events import Json
+
+
+@dataclass
+class Written:
+    table: Json | None = None
+    """The dataset with its schema and symlinks. None if the table could not be read."""
+    commits: dict[str, Found] = field(default_factory=dict)
+    """By version, oldest first. Never one that carries another run's stamp."""
+
+    @property
+    def versions(self) -> list[str]:
+        """Those that are certainly the run's."""
+        return [each.version for each in self.commits.values() if each.stamped]
+
+    @property
+    def events(self) -> list[Json]:
+        """The same that a watcher gives for these commits."""
+        return [event for each in self.commits.values() for event in each.events]
+
+    @property
+    def dataset(self) -> Json | None:
+        """For the outputs of the run's last event: the table as the run left it."""
+        if not (self.table and self.versions):
+            return self.table
+        [last] = self.commits[self.versions[-1]].events[1]["outputs"]
+        facets = {k: v for k, v in last["facets"].items() if k != "lifecycleStateChange"}
+        # One commit's statistics would pass for those of the whole run.
+        statistics = last["outputFacets"] if len(self.versions) == 1 else {}
+        return {**last, "facets": facets, "outputFacets": statistics}
+
+
+def find_commits(worker: Worker, windows: Sequence[Window], deadline: float) -> list[Written]:
+    """One for each window, with as much as was known by the deadline. Never raises."""
+    calls = [worker.call(commits_in, window) for window in windows]
+    found = [Written() for _ in windows]
+    for window, call, written in zip(windows, calls, found, strict=True):
+        try:
+            for answer in call.answers(deadline):
+                if isinstance(answer, dict):
+                    written.table = answer
+                else:
+                    commits = answer if isinstance(answer, list) else [answer]
+                    written.commits |= {each.version: each for each in commits}
+        except RowlineError as error:
+            lack = "rows were not counted" if written.commits else "commits were not read"
+            warn(window.table, lack, error)
+    return found
+
+
+def warn(table: str, lack: str, error: RowlineError) -> None:
+    problem = str(error).removeprefix(f"{table}: ")
+    log.warning("rowline: %s: %s: %s", re.sub(r"//[^/]*:.*@", "//", table), lack, problem)

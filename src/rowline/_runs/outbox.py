@@ -1,0 +1,126 @@
+"""Events go to disk first, and from there to their sinks.
+
+Each sink has a folder of its own, STATE/outbox/DIGEST, which is a collector's state folder. So
+events only ever reach the sink that they were meant for, whatever a later run is set to.
+"""
+
+import hashlib
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rowline._runs.settings import UNKNOWN_SINK, Settings
+from rowline._runs.worker import Worker, log, reason
+from rowline.collector.address import Address
+from rowline.errors import RowlineError
+
+_MAX_BYTES = 10**9
+_PATIENCE_SECONDS = 1.0
+_BUSY: dict[Path, threading.Lock] = {}
+
+
+def outbox_folder(state: Path, name: str) -> Path:
+    return state / "outbox" / hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
+def sink_name(url: str) -> str:
+    try:
+        return Address(url).name
+    except RowlineError:
+        # Its events wait until the URL is put right, and the URL may hold a secret.
+        return UNKNOWN_SINK
+
+
+class Outbox:
+    """Nothing here raises, or waits past its deadline, which is a `time.monotonic()`."""
+
+    def __init__(self, settings: Settings, worker: Worker) -> None:
+        self._sinks = {sink_name(url): url for url in settings.sinks}
+        self._states = [settings.state]
+        self._worker = worker
+
+    def put(self, events: Iterable[Mapping[str, Any] | bytes], deadline: float) -> None:
+        """Make the events durable, in order."""
+        # Another process may hold the lock, or the disk may hang.
+        writing = threading.Thread(target=self._put, args=[events], name="rowline", daemon=True)
+        writing.start()
+        writing.join(max(0, deadline - time.monotonic()))
+        if writing.is_alive():
+            log.warning("rowline: %s is slow, so events may be lost", self._states[-1])
+
+    def _put(self, events: Iterable[Mapping[str, Any] | bytes]) -> None:
+        try:
+            encoded = [e if isinstance(e, bytes) else msgspec.json.encode(e) for e in events]
+            for name in self._sinks if encoded else ():
+                try:
+                    _queue(self._states[-1], name, encoded)
+                except RowlineError as error:
+                    self._states.append(Path(tempfile.mkdtemp(prefix="rowline-")))
+                    log.warning("rowline: %s; using %s instead", error, self._states[-1])
+                    _queue(self._states[-1], name, encoded)
+        except Exception as error:
+            log.error("rowline: events are lost, since none can be stored: %s", reason(error))
+
+    def send_soon(self) -> None:
+        """Begin to send what waits, and return at once."""
+        for name, url in self._sinks.items():
+            self._worker.call(_deliver_unless_busy, outbox_folder(self._states[-1], name), url)
+
+    def send(self, deadline: float) -> bool:
+        """Send what waits, earlier runs' events too. Say whether all of it went."""
+        calls = [
+            (name, state, self._worker.call(_deliver, outbox_folder(state, name), url))
+            for name, url in self._sinks.items()
+            for state in self._states
+            if os.path.isdir(outbox_folder(state, name))
+        ]
+        sent = True
+        for name, state, call in calls:
+            try:
+                for note in call.answers(deadline):
+                    log.warning("rowline: %s", note)
+            except RowlineError as error:
+                sent = False
+                log.warning(
+                    "rowline: events for %s wait in %s for the next run, or `rowline flush`: %s",
+                    *(name, state, error),
+                )
+        return sent
+
+
+def _queue(state: Path, name: str, events: Sequence[bytes]) -> None:
+    from rowline.collector.queues.embedded import EmbeddedQueue
+
+    with closing(EmbeddedQueue(outbox_folder(state, name), _MAX_BYTES)) as queue:
+        if not queue.sinks():
+            queue.register([name])
+        queue.put(events)
+
+
+def _deliver_unless_busy(folder: Path, url: str) -> Iterator[str]:
+    busy = _BUSY.setdefault(folder, threading.Lock())
+    if busy.acquire(blocking=False):
+        try:
+            yield from _deliver(folder, url)
+        finally:
+            busy.release()
+
+
+def _deliver(folder: Path, url: str) -> Iterator[str]:
+    from rowline.collector.collector import Collector
+
+    with Collector(folder) as collector:
+        collector.forward([url], patience=_PATIENCE_SECONDS)
+        for name, totals in collector.ledger.totals().items():
+            if totals.dead_letters:
+                yield (
+                    f"{name} has refused {totals.dead_letters} events; "
+                    f"see `rowline dlq list --state {folder}`"
+                )

@@ -1,0 +1,132 @@
+"""Where a run's events go, and how long it may wait, from arguments, variables and files."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+import yaml
+
+from rowline._runs.worker import log, reason
+from rowline.errors import RowlineError
+
+DEFAULT_STATE = ".rowline"
+DEFAULT_TIMEOUT = 30.0
+UNKNOWN_SINK = "unknown"
+
+# The settings that say where a transport leads. A new token must not make it another destination.
+_PLACE = re.compile(r"(type|url|endpoint|topic|servers|log_file_path|project_?id|domain_?id)$")
+
+
+class Settings(NamedTuple):
+    sinks: list[str]
+    state: Path
+    timeout: float
+
+
+def read_settings(
+    sinks: Sequence[str] = (),
+    state: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+    *,
+    default_state: str = DEFAULT_STATE,
+    default_timeout: float = DEFAULT_TIMEOUT,
+) -> Settings:
+    """An argument, else ROWLINE_*, else the top of rowline.yml.
+
+    With no sink there, OpenLineage's transport is the sink, and with none of that the store is.
+    """
+    named = os.environ.get("ROWLINE_CONFIG")
+    file = _yaml(Path(named or "rowline.yml"), required=bool(named))
+
+    def setting(name: str) -> Any:
+        return os.environ.get(f"ROWLINE_{name.upper()}") or file.get(name)
+
+    folder = _folder(state or setting("state") or default_state)
+    listed = sinks or os.environ.get("ROWLINE_SINK", "").split() or file.get("sink") or []
+    urls = [listed] if isinstance(listed, str) else list(listed)
+    if not urls and (transport := transport_sink()):
+        urls = [transport]
+    if not urls:
+        store = setting("store")
+        urls = [store if store and store != "none" else f"sqlite:{quote(str(folder))}/store.db"]
+    given = timeout if timeout is not None else setting("timeout") or default_timeout
+    return Settings(urls, folder, _seconds(given))
+
+
+def job_settings(
+    sinks: Sequence[str] = (),
+    state: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+    *,
+    default_state: str = DEFAULT_STATE,
+    default_timeout: float = DEFAULT_TIMEOUT,
+) -> Settings:
+    """The same, for a job that bad settings must not stop. Its events then wait."""
+    try:
+        return read_settings(
+            sinks, state, timeout, default_state=default_state, default_timeout=default_timeout
+        )
+    except Exception as error:
+        log.warning("rowline: the settings cannot be used: %s", reason(error))
+        folder = _folder(state or os.environ.get("ROWLINE_STATE") or default_state)
+        return Settings(list(sinks) or [UNKNOWN_SINK], folder, default_timeout)
+
+
+def _folder(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def switched_off() -> bool:
+    return os.environ.get("OPENLINEAGE_DISABLED", "").strip().lower() == "true"
+
+
+def _seconds(value: Any) -> float:
+    try:
+        seconds = float(value)
+    except (TypeError, ValueError):
+        seconds = 0
+    if not 0 < seconds <= 86400:
+        raise RowlineError(f"timeout must be a number of seconds, up to 86400, not {value!r}")
+    return seconds
+
+
+def _yaml(path: Path, *, required: bool = False) -> dict[str, Any]:
+    try:
+        document = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    except OSError as error:
+        if required or not isinstance(error, FileNotFoundError):
+            raise RowlineError(f"{path}: {error.strerror}") from None
+        return {}
+    except yaml.YAMLError:
+        raise RowlineError(f"{path}: not YAML; correct it") from None
+    return document if isinstance(document, dict) else {}
+
+
+def transport_sink() -> str | None:
+    """The `openlineage:` sink, named after where its transport leads now."""
+    named = os.environ.get("OPENLINEAGE_CONFIG", "")
+    files = (named, "openlineage.yml", os.path.expanduser("~/.openlineage/openlineage.yml"))
+    file = next(filter(os.path.isfile, files), None)
+    settings: dict[str, Any] = {"": _yaml(Path(file)).get("transport") if file else None}
+    for name, value in os.environ.items():
+        if re.match("OPENLINEAGE_(URL|ENDPOINT|_TRANSPORT)", name):
+            settings[name] = yaml.safe_load(value) if value.startswith("{") else value
+    places = sorted(_places("", settings))
+    if all(name == "_openlineage_endpoint" for name, _ in places):
+        return None
+    digest = hashlib.sha256(json.dumps(places).encode()).hexdigest()[:8]
+    return f"openlineage:?name=openlineage:{digest}"
+
+
+def _places(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _places(f"{name}_{key}".lower(), inner)
+    elif value and _PLACE.search(name) and "auth" not in name:
+        text = str(value)
+        yield name, text.replace(urlsplit(text).netloc.rpartition("@")[0] + "@", "", 1)
