@@ -39,6 +39,9 @@ class AvroReader:
     def stored_bytes(self, names: Sequence[str]) -> int | None:
         return None
 
+    def bounds(self, name: str) -> list[tuple[int, int, Any, Any]] | None:
+        return None
+
     def batches(
         self, names: Sequence[str], wanted: BitMap64 | None
     ) -> Iterator[tuple[int, pa.RecordBatch]]:

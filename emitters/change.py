@@ -41,6 +41,9 @@ class DataFile:
     deleted: Callable[[], BitMap64] | None = None  # the positions of its deleted rows
     deleted_count: int | None = None  # their number, where the log states it
     partition: Mapping[int | str, Any] = field(default_factory=dict)  # by stored id or name
+    # The log's lowest and highest value of a top-level int, long, date or string column, nulls
+    # aside. The highest string may be cut short. Only for a span that asks for statistics.
+    bounds: Callable[[Column], tuple[Any, Any] | None] | None = None
 
 
 class FileChange(NamedTuple):

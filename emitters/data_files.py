@@ -1,7 +1,8 @@
 """Batches of stored columns from Parquet, ORC and Avro files."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import date
 from typing import IO, Any, Protocol
 
 import pyarrow as pa
@@ -14,6 +15,8 @@ from rowline.emitters.storage import Storage
 
 # Each batch comes with the position of its first row in the file.
 Batches = Iterator[tuple[int, pa.RecordBatch]]
+# A row group's first position and its end, and its lowest and highest value or None.
+Bounds = tuple[int, int, Any, Any]
 
 
 class Reader(Protocol):
@@ -25,6 +28,9 @@ class Reader(Protocol):
 
     def stored_bytes(self, names: Sequence[str]) -> int | None:
         """What the columns take up in the file, where the format tells."""
+
+    def bounds(self, name: str) -> list[Bounds] | None:
+        """Those of a top-level integer, date or string column, where the format has a footer."""
 
 
 @contextmanager
@@ -91,6 +97,25 @@ class _Parquet:
         chunks = (group.column(place) for group in groups for place in range(group.num_columns))
         return sum(chunk.total_compressed_size for chunk in chunks if chunk.path_in_schema in names)
 
+    def bounds(self, name: str) -> list[Bounds] | None:
+        metadata = self._file.metadata
+        leaves = map(metadata.schema.column, range(metadata.num_columns))
+        place = next((n for n, leaf in enumerate(leaves) if leaf.path == leaf.name == name), None)
+        found, end = [], 0
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            start, end = end, end + group.num_rows
+            found.append((start, end, *_extremes(None if place is None else group.column(place))))
+        return found
+
+
+def _extremes(chunk: Any) -> tuple[Any, Any]:
+    statistics = chunk and chunk.statistics
+    # A writer may cut a string within a character, or store a date that Python lacks.
+    with suppress(ValueError, OverflowError):
+        if statistics and statistics.has_min_max and type(statistics.min) in (int, date, str):
+            return statistics.min, statistics.max
+    return None, None
+
 
 def _batch_rows(group: Any, names: Sequence[str]) -> int:
     """As many rows as make about 16 MB."""
@@ -110,6 +135,9 @@ class _Orc:
         self.record_count: int | None = self._file.nrows
 
     def stored_bytes(self, names: Sequence[str]) -> int | None:
+        return None
+
+    def bounds(self, name: str) -> list[Bounds] | None:
         return None
 
     def batches(self, names: Sequence[str], wanted: BitMap64 | None) -> Batches:

@@ -17,6 +17,7 @@ class Span(NamedTuple):
     start: Bound | None = None
     end: Bound | None = None
     branch: str | None = None
+    statistics: bool = False  # give each data file its `bounds`, which costs memory
 
 
 def parse_bound(value: int | str | date | None, *, end: bool) -> Bound | None:

@@ -175,6 +175,15 @@ class Storage:
             else:
                 _write_durably(key, data)
 
+    def delete(self, location: str) -> None:
+        """The file may be gone already."""
+        try:
+            with self._reach(location) as (store, key):
+                (store.delete if store else os.remove)(key)
+        except Unknowable as error:
+            if error.reason != FILES_GONE:
+                raise
+
     @contextmanager
     def _reach(self, location: str, *, listing: bool = False) -> Iterator[tuple[Any, str]]:
         """The object store (None for a local path) and the key in it."""

@@ -84,11 +84,12 @@ class Actions:
     commit_info: dict[str, Any] = field(default_factory=dict)
     app_id: str | None = None
     digest: int | None = None  # of the file's bytes
+    statistics: bool = False  # whether adds keep their `stats`
 
     def extend(self, actions: Iterable[Action]) -> None:
         for action in actions:
             if action.add:
-                self.adds.append(_slim(action.add))
+                self.adds.append(_slim(action.add, self.statistics))
             if action.remove:
                 self.removes.append(_slim(action.remove))
             if action.cdc:
@@ -107,8 +108,8 @@ _LINES = msgspec.json.Decoder(Action)
 _STATS = msgspec.json.Decoder(_Stats)
 
 
-def parse_actions(data: bytes, location: str) -> Actions:
-    actions = Actions(digest=zlib.crc32(data))
+def parse_actions(data: bytes, location: str, statistics: bool = False) -> Actions:
+    actions = Actions(digest=zlib.crc32(data), statistics=statistics)
     with decoding("log file", location):
         lines = _LINES.decode_lines(data)
         if not lines:
@@ -117,12 +118,12 @@ def parse_actions(data: bytes, location: str) -> Actions:
     return actions
 
 
-def _slim(action: FileAction) -> FileAction:
+def _slim(action: FileAction, keeps_stats: bool = False) -> FileAction:
     if action.stats:
         try:
             action.num_records = _STATS.decode(action.stats).num_records
         except msgspec.DecodeError:
             # Statistics are optional, and some writers put NaN in them. The footer has the count.
             action.num_records = None
-    action.stats = None
+    action.stats = action.stats if keeps_stats else None
     return action

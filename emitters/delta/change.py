@@ -6,6 +6,7 @@ from functools import partial
 
 from rowline.emitters.change import Change, DataFile, FileChange, Totals
 from rowline.emitters.delta.actions import Actions, FileAction
+from rowline.emitters.delta.bounds import bounds
 from rowline.emitters.delta.commit_info import CommitInfo
 from rowline.emitters.delta.deletion_vector import read_vector
 from rowline.emitters.delta.snapshot import Definition, Pair, resolve
@@ -34,7 +35,9 @@ def describe(
 
     def side(location: str, action: FileAction | None) -> DataFile | None:
         fresh = appends and action is not None and action.default_row_commit_version == version
-        return data_file(storage, root, location, action, fresh) if action else None
+        if action is None:
+            return None
+        return data_file(storage, root, location, action, fresh, actions.statistics)
 
     witnesses: list[Callable[[Totals], RowChanges | None]] = [info.testimony]
     if actions.change_files:
@@ -55,7 +58,12 @@ def describe(
 
 
 def data_file(
-    storage: Storage, root: str, location: str, action: FileAction, fresh: bool = False
+    storage: Storage,
+    root: str,
+    location: str,
+    action: FileAction,
+    fresh: bool = False,
+    statistics: bool = False,
 ) -> DataFile:
     vector = action.deletion_vector
     return DataFile(
@@ -68,6 +76,7 @@ def data_file(
         deleted=partial(read_vector, storage, root, vector, location) if vector else None,
         deleted_count=vector.cardinality if vector else None,
         partition={name: text or None for name, text in (action.partition_values or {}).items()},
+        bounds=partial(bounds, action) if statistics else None,
     )
 
 

@@ -34,6 +34,7 @@ class DeltaLog:
     def __init__(self, storage: Storage, root: str, listing: Listing) -> None:
         self.storage, self.root, self.listing = storage, root, listing
         self._log = f"{root}/_delta_log"
+        self._statistics = False
 
     def table_id(self) -> str | None:
         return self.table_id_at(self.listing.latest)
@@ -47,6 +48,7 @@ class DeltaLog:
     def entries(self, span: Span) -> Iterator[Entry]:
         if span.branch:
             raise RowlineError("a Delta table has no branches; leave out --branch")
+        self._statistics = span.statistics
         versions = select(span, self.listing.latest + 1, self._version, self._times)
         if versions:
             yield from self.walk(self.snapshot(versions.start - 1), versions[-1])
@@ -109,7 +111,7 @@ class DeltaLog:
 
     def _read(self, name: str) -> Actions:
         location = f"{self._log}/{name}"
-        return parse_actions(self.storage.read(location), location)
+        return parse_actions(self.storage.read(location), location, self._statistics)
 
     def _route(self, version: int, *, files: bool) -> tuple[Actions, list[str]] | None:
         """A checkpoint's actions, and the log files from there to the version."""

@@ -1,12 +1,13 @@
 """The exact diff, from the id and the version of every row that moved."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import partial
 
 from pyroaring import BitMap64
 
-from rowline.emitters import bitmaps
-from rowline.emitters.change import Change, DataFile, LineageColumns
+from rowline.emitters import cores
+from rowline.emitters.change import Change, LineageColumns
 from rowline.emitters.diff.movement import Movement, Rows
 from rowline.emitters.errors import Unknowable
 from rowline.emitters.storage import Storage
@@ -64,55 +65,30 @@ def diff_by_row_id(storage: Storage, change: Change, movement: Movement) -> RowC
 
 
 def _gather(
-    storage: Storage, moved: Iterable[Rows], lineage: LineageColumns | None
+    storage: Storage, moved: Sequence[Rows], lineage: LineageColumns | None
 ) -> tuple[BitMap64, IdsByVersion]:
+    opened = [rows.file for rows in moved if not rows.file.fresh]
+    threads = cores.count() if len(opened) > 1 and cores.worth_threads(opened) else 1
     by_version: IdsByVersion = defaultdict(BitMap64)
-    expected = 0
-    for file, positions, _ in moved:
-        assert positions is not None and lineage is not None
-        expected += len(positions)
-        if file.first_row_id is None or file.row_version is None or file.first_row_id < 0:
-            raise Unknowable(NO_ROW_IDS)
-        if file.fresh or not _read_stored(storage, file, positions, lineage, by_version):
-            by_version[file.row_version] |= positions.shift(file.first_row_id)
+    for found in cores.in_order(partial(_of_file, storage, lineage), moved, threads):
+        for version, each in found.items():
+            by_version[version] |= each
     ids = BitMap64()
     for each in by_version.values():
         ids |= each
-    if len(ids) != expected:
+    if len(ids) != sum(len(rows.positions or ()) for rows in moved):
         raise Unknowable(DUPLICATE_IDS)
     return ids, by_version
 
 
-def _read_stored(
-    storage: Storage,
-    file: DataFile,
-    wanted: BitMap64,
-    lineage: LineageColumns,
-    into: IdsByVersion,
-) -> bool:
-    """False if the file has neither lineage column, which its footer alone tells."""
-    import numpy as np
+def _of_file(storage: Storage, lineage: LineageColumns | None, rows: Rows) -> dict[int, BitMap64]:
+    file, positions, _ = rows
+    assert positions is not None and lineage is not None
+    if file.first_row_id is None or file.row_version is None or file.first_row_id < 0:
+        raise Unknowable(NO_ROW_IDS)
+    if not file.fresh:
+        from rowline.emitters.diff.stored_ids import read_stored
 
-    from rowline.emitters.data_files import open_data_file
-    from rowline.emitters.projection import project, stored_names
-
-    assert file.first_row_id is not None
-    with open_data_file(storage, file) as reader:
-        if not any(stored_names(lineage, reader.schema)):
-            return False
-        for positions, (stored_ids, stored_versions) in project(reader, file, lineage, wanted):
-            # One file mixes stored and inherited values, so each cell decides for itself.
-            ids = stored_ids.fill_null(0).to_numpy()
-            if stored_ids.null_count:
-                inherits = stored_ids.is_null().to_numpy(zero_copy_only=False)
-                ids = np.where(inherits, positions + file.first_row_id, ids)
-            if ids.min() < 0:
-                raise Unknowable("the writer stored negative row ids")
-            versions = stored_versions.fill_null(file.row_version).to_numpy()
-            if versions.min() != versions.max():
-                order = np.argsort(versions, kind="stable")
-                ids, versions = ids[order], versions[order]
-            starts = np.flatnonzero(np.diff(versions)) + 1
-            for start, group in zip([0, *starts], np.split(ids, starts), strict=True):
-                bitmaps.add_all(into[int(versions[start])], group)
-    return True
+        if stored := read_stored(storage, file, positions, lineage):
+            return stored
+    return {file.row_version: positions.shift(file.first_row_id)}

@@ -55,6 +55,7 @@ class IcebergLog:
 
     def entries(self, span: Span) -> Iterator[Entry]:
         branch = span.branch or "main"
+        self.manifests.keep_statistics(span.statistics)
         steps = self.steps(branch, span.start)
         places = {step.version: place for place, step in enumerate(steps)}
         chosen = select(

@@ -49,6 +49,7 @@ class ContentFile(NamedTuple):
     offset: int | None
     length: int | None
     equality_ids: tuple[int, ...]
+    bounds: tuple[tuple[int, bytes, bytes], ...] | None = None  # by field id, where asked for
 
 
 @dataclass
@@ -66,6 +67,11 @@ class Manifests:
         self._storage, self.locate = storage, locate
         self._lists: dict[int, list[ManifestFile]] = {}
         self._manifests: dict[ManifestFile, Manifest] = {}
+        self._statistics = False
+
+    def keep_statistics(self, wanted: bool) -> None:
+        if wanted != self._statistics:
+            self._statistics, self._manifests = wanted, {}
 
     def of(self, snapshot: Snapshot | None) -> list[ManifestFile]:
         if snapshot is None:
@@ -79,7 +85,7 @@ class Manifests:
             location = self.locate(listed.path)
             data = self._storage.read(location)
             with decoding("manifest", location):
-                self._manifests[listed] = _parse_manifest(data, listed)
+                self._manifests[listed] = _parse_manifest(data, listed, self._statistics)
         return self._manifests[listed]
 
     def live(self, listed: Iterable[ManifestFile]) -> list[ContentFile]:
@@ -123,7 +129,7 @@ def _listed(row: Any) -> ManifestFile:
     )
 
 
-def _parse_manifest(data: bytes, listed: ManifestFile) -> Manifest:
+def _parse_manifest(data: bytes, listed: ManifestFile, statistics: bool) -> Manifest:
     reader: Any = fastavro.reader(io.BytesIO(data))
     spec_id = listed.spec_id
     if spec_id is None:
@@ -164,6 +170,7 @@ def _parse_manifest(data: bytes, listed: ManifestFile) -> Manifest:
             offset=file.get("content_offset"),
             length=file.get("content_size_in_bytes"),
             equality_ids=tuple(file.get("equality_ids") or ()),
+            bounds=_bounds(file) if statistics else None,
         )
         manifest.files[path_key(live.path) if content == DATA else live.target].append(live)
         files, rows = files + 1, rows + count
@@ -177,6 +184,14 @@ def _parse_manifest(data: bytes, listed: ManifestFile) -> Manifest:
 
 def _statistic(file: dict[str, Any], name: str, field_id: int) -> Any:
     return next((each["value"] for each in file.get(name) or () if each["key"] == field_id), None)
+
+
+def _bounds(file: dict[str, Any]) -> tuple[tuple[int, bytes, bytes], ...]:
+    lower, upper = (
+        {each["key"]: each["value"] for each in file.get(f"{end}_bounds") or ()}
+        for end in ("lower", "upper")
+    )
+    return tuple((key, lower[key], upper[key]) for key in lower if key in upper)
 
 
 def _target(file: dict[str, Any]) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pyroaring import BitMap64
@@ -9,6 +10,7 @@ from pyroaring import BitMap64
 from rowline.emitters import bitmaps
 from rowline.emitters.change import Column, DataFile
 from rowline.emitters.errors import Unknowable, decoding
+from rowline.emitters.iceberg.bounds import bounds
 from rowline.emitters.iceberg.manifests import ContentFile
 from rowline.emitters.iceberg.metadata import Snapshot, TableMetadata, read_metadata
 from rowline.emitters.iceberg.paths import Relocation
@@ -78,6 +80,7 @@ class IcebergTable:
         return all(transform == "void" for transform, _ in self._spec(spec_id))
 
     def data_file(self, file: ContentFile, **facts: Any) -> DataFile:
+        partition = self._identity_values(file)
         return DataFile(
             self.locate(file.path),
             file.file_format,
@@ -85,7 +88,8 @@ class IcebergTable:
             size=file.size,
             first_row_id=file.first_row_id,
             row_version=file.sequence_number,
-            partition=self._identity_values(file),
+            partition=partition,
+            bounds=None if file.bounds is None else partial(bounds, file, partition),
             **facts,
         )
 

@@ -64,6 +64,10 @@ class Bucket:
         with self._explaining(key, may_be_gone=False):
             self._store.put(key, data)
 
+    def delete(self, key: str) -> None:
+        with self._explaining(key):
+            self._store.delete(key)
+
     @contextmanager
     def _explaining(self, key: str, *, may_be_gone: bool = True) -> Iterator[None]:
         try:
