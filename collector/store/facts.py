@@ -65,6 +65,7 @@ class RunFacts(Struct, omit_defaults=True):
     engine: str | None = None
     statement: str | None = None  # a hash of its SQL
     applications: frozenset[str] = frozenset()  # tokens of Spark and Flink ids
+    stamped: frozenset[str] = frozenset()  # ids of the tables where it has stamped a commit
     inputs: dict[str, Access] = {}
     outputs: dict[str, Access] = {}
     links: frozenset[Link] = frozenset()
@@ -109,6 +110,7 @@ class Account(Struct, omit_defaults=True):
     stamp_namespace: str | None = None
     stamp_job: str | None = None
     changes: tuple[Change, ...] = ()
+    notebook: str | None = None
 
 
 class CommitFacts(Struct):

@@ -38,6 +38,10 @@ def invocation_token(identifier: str) -> str:
     return key("invocation", identifier.lower())
 
 
+def notebook_token(identifier: str) -> str:
+    return key("notebook", identifier)
+
+
 def version_token(version: str) -> str:
     return key("version", version)
 
@@ -204,6 +208,9 @@ class _Reader:
             text(part(facets, "flink_job"), "jobId"),
         )
         run.applications = frozenset(application_token(each) for each in engines if each)
+        for tag in parts(part(facets, "tags"), "tags"):
+            if tag.get("key") == "databricks.notebook_id" and (notebook := text(tag, "value")):
+                run.applications |= {notebook_token(notebook)}
         # An application can have any number of statements. Their windows lead to them instead.
         job_type = part(self._job_facets, "jobType")
         spark = job_type.get("integration") == "SPARK" and job_type.get("jobType") != "APPLICATION"
@@ -212,6 +219,13 @@ class _Reader:
             tokens.add(application_token(external))
         if invocation := text(part(facets, "dbt_run"), "invocation_id"):
             tokens.add(invocation_token(invocation))
+        run.stamped = frozenset(
+            account.uuid
+            for account in (each.account for each in self._facts.commits)
+            if account.uuid
+            and account.stamp
+            and run_key(account.stamp) in (run.id, run_key(invocation))
+        )
         self._facts.tokens += [("", token, run.id) for token in tokens]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rowline.collector.store.facts import CommitFacts, RunFacts
 from rowline.collector.store.names import job_key
-from rowline.collector.store.reading.event import application_token, run_key
+from rowline.collector.store.reading.event import application_token, notebook_token, run_key
 from rowline.collector.store.writing.runs import SKEW
 
 MAX_ANCESTORS = 16
@@ -50,7 +50,10 @@ class Case:
         around = any(run.first_at <= self.commit.time <= run.last_at for run in spans)
         if not (around and self.commit.exact):
             return Verdict()
-        return Verdict(min(chosen), "time") if len(chosen) == 1 else _ambiguous(chosen)
+        # Beside a run that stamps its commits, one with no stamp points to a second writer.
+        if len(chosen) > 1 or self.commit.account.uuid in self.runs[min(chosen)].stamped:
+            return _ambiguous(chosen)
+        return Verdict(min(chosen), "time")
 
     def _by_stamp(self, stamp: str) -> Verdict:
         """A dbt invocation has a run for each model, and the stamp may not say which."""
@@ -64,9 +67,11 @@ class Case:
         return Verdict(min(models, default=stamp), "stamp")
 
     def _is_own(self, run_id: str) -> bool:
-        named = self.commit.account.application
-        same = named and application_token(named) in self.runs[run_id].applications
-        return bool(same) or run_id in self.applications
+        account = self.commit.account
+        named = {account.application and application_token(account.application)}
+        if account.notebook and not account.job_run:
+            named.add(notebook_token(account.notebook))
+        return bool(named & self.runs[run_id].applications) or run_id in self.applications
 
     def _by_application(self, own: set[str]) -> Verdict:
         if len(chosen := self._narrow(own)) == 1:
@@ -109,8 +114,10 @@ class Case:
         return known and same and one.job_id != other.job_id
 
     def _is_foreign(self, run_id: str) -> bool:
-        # Delta's appId is any text that a writer likes. Iceberg's is the engine's own id.
         account = self.commit.account
+        if self.runs[run_id].engine == "Databricks" and (account.job_run or account.notebook):
+            return not self._is_own(run_id)  # imported, so its job run or notebook is known
+        # Delta's appId is any text that a writer likes. Iceberg's is the engine's own id.
         if account.format != "iceberg" or not account.application:
             return False
         own = self.runs[run_id].applications

@@ -60,6 +60,7 @@ def merge(one: RunFacts, other: RunFacts) -> RunFacts:
         engine=_most(one.engine, other.engine),
         statement=_most(one.statement, other.statement),
         applications=one.applications | other.applications,
+        stamped=one.stamped | other.stamped,
         inputs=inputs,
         outputs=outputs,
         links=frozenset(
@@ -116,7 +117,7 @@ def only_went_on(before: RunFacts, after: RunFacts) -> bool:
     """Whether the run is still under way, and otherwise as it was for the commits it may make."""
 
     def bearing(run: RunFacts) -> tuple[object, ...]:
-        kinship = run.job_id, run.parent_id, run.statement, run.applications
+        kinship = run.job_id, run.parent_id, run.statement, run.applications, run.stamped
         return *kinship, run.first_at, run.started_at, run.outputs.keys()
 
     # Which of two runs of one statement lies inside the other can change with any event.
