@@ -20,11 +20,18 @@ class Written:
     """The dataset with its schema and symlinks. None if the table could not be read."""
     commits: dict[str, Found] = field(default_factory=dict)
     """By version, oldest first. Never one that carries another run's stamp."""
+    complete: bool = False
+    """Whether the log was read, so that there are no more."""
 
     @property
     def versions(self) -> list[str]:
         """Those that are certainly the run's."""
         return [each.version for each in self.commits.values() if each.stamped]
+
+    @property
+    def following(self) -> dict[str | None, str]:
+        """The same, each under the version before it."""
+        return {each.parent: each.version for each in self.commits.values() if each.stamped}
 
     @property
     def events(self) -> list[Json]:
@@ -54,6 +61,7 @@ def find_commits(worker: Worker, windows: Sequence[Window], deadline: float) -> 
                     written.table = answer
                 else:
                     commits = answer if isinstance(answer, list) else [answer]
+                    written.complete = True
                     written.commits |= {each.version: each for each in commits}
         except RowlineError as error:
             lack = "rows were not counted" if written.commits else "commits were not read"

@@ -45,17 +45,20 @@ class Outbox:
         self._sinks = {sink_name(url): url for url in settings.sinks}
         self._states = [settings.state]
         self._worker = worker
+        self._writing: threading.Thread | None = None
 
     def put(self, events: Iterable[Mapping[str, Any] | bytes], deadline: float) -> None:
         """Make the events durable, in order."""
-        # Another process may hold the lock, or the disk may hang.
-        writing = threading.Thread(target=self._put, args=[events], name="rowline", daemon=True)
-        writing.start()
-        writing.join(max(0, deadline - time.monotonic()))
-        if writing.is_alive():
-            log.warning("rowline: %s is slow, so events may be lost", self._states[-1])
+        # Another process may hold the lock. The job then goes on, and Python waits at its exit.
+        self._writing = threading.Thread(target=self._put, args=[events, self._writing])
+        self._writing.start()
+        self._writing.join(max(0, deadline - time.monotonic()))
 
-    def _put(self, events: Iterable[Mapping[str, Any] | bytes]) -> None:
+    def _put(
+        self, events: Iterable[Mapping[str, Any] | bytes], earlier: threading.Thread | None
+    ) -> None:
+        if earlier:
+            earlier.join()
         try:
             encoded = [e if isinstance(e, bytes) else msgspec.json.encode(e) for e in events]
             for name in self._sinks if encoded else ():
@@ -75,6 +78,13 @@ class Outbox:
 
     def send(self, deadline: float) -> bool:
         """Send what waits, earlier runs' events too. Say whether all of it went."""
+        if self._writing:
+            self._writing.join(max(0, deadline - time.monotonic()))
+            if self._writing.is_alive():
+                log.warning(
+                    "rowline: %s is busy; events wait there for the next run", self._states[-1]
+                )
+                return False
         calls = [
             (name, state, self._worker.call(_deliver, outbox_folder(state, name), url))
             for name, url in self._sinks.items()
@@ -118,9 +128,30 @@ def _deliver(folder: Path, url: str) -> Iterator[str]:
 
     with Collector(folder) as collector:
         collector.forward([url], patience=_PATIENCE_SECONDS)
-        for name, totals in collector.ledger.totals().items():
-            if totals.dead_letters:
-                yield (
-                    f"{name} has refused {totals.dead_letters} events; "
-                    f"see `rowline dlq list --state {folder}`"
-                )
+    yield from refusals(folder)
+
+
+def refusals(folder: Path) -> list[str]:
+    from rowline.collector.ledger import FILE_NAME, Ledger
+
+    if not (folder / FILE_NAME).exists():
+        return []
+    with closing(Ledger(folder)) as ledger:
+        return [
+            f"{name} has refused {totals.dead_letters} events; "
+            f"see `rowline dlq list --state {folder}`"
+            for name, totals in ledger.totals().items()
+            if totals.dead_letters
+        ]
+
+
+def waiting(state: Path) -> dict[str, int]:
+    """How many events wait for each sink that has any."""
+    from rowline.collector.collector import Collector
+    from rowline.collector.queues.embedded import FILE_NAME
+
+    counts = {}
+    for queue in sorted(state.glob(f"outbox/*/{FILE_NAME}")):
+        with Collector(queue.parent) as collector:
+            counts |= {each.sink: each.lag for each in collector.status() if each.lag}
+    return counts

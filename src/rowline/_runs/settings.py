@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -14,8 +14,6 @@ import yaml
 from rowline._runs.worker import log, reason
 from rowline.errors import RowlineError
 
-DEFAULT_STATE = ".rowline"
-DEFAULT_TIMEOUT = 30.0
 UNKNOWN_SINK = "unknown"
 
 # The settings that say where a transport leads. A new token must not make it another destination.
@@ -26,6 +24,18 @@ class Settings(NamedTuple):
     sinks: list[str]
     state: Path
     timeout: float
+    chosen: bool = True
+    """False if nobody named a sink, so that the store stands in."""
+
+
+class Defaults(NamedTuple):
+    state: str = ".rowline"
+    timeout: float = 30.0
+    variables: Mapping[str, str] = {}
+    """OpenLineage's settings, where a host keeps them elsewhere than in the environment."""
+
+
+_USUAL = Defaults()
 
 
 def read_settings(
@@ -33,8 +43,7 @@ def read_settings(
     state: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
     *,
-    default_state: str = DEFAULT_STATE,
-    default_timeout: float = DEFAULT_TIMEOUT,
+    defaults: Defaults = _USUAL,
 ) -> Settings:
     """An argument, else ROWLINE_*, else the top of rowline.yml.
 
@@ -46,16 +55,16 @@ def read_settings(
     def setting(name: str) -> Any:
         return os.environ.get(f"ROWLINE_{name.upper()}") or file.get(name)
 
-    folder = _folder(state or setting("state") or default_state)
+    folder = _folder(state or setting("state") or defaults.state)
     listed = sinks or os.environ.get("ROWLINE_SINK", "").split() or file.get("sink") or []
     urls = [listed] if isinstance(listed, str) else list(listed)
-    if not urls and (transport := transport_sink()):
+    if not urls and (transport := _transport_sink({**os.environ, **defaults.variables})):
         urls = [transport]
-    if not urls:
+    if not (chosen := bool(urls)):
         store = setting("store")
         urls = [store if store and store != "none" else f"sqlite:{quote(str(folder))}/store.db"]
-    given = timeout if timeout is not None else setting("timeout") or default_timeout
-    return Settings(urls, folder, _seconds(given))
+    given = timeout if timeout is not None else setting("timeout") or defaults.timeout
+    return Settings(urls, folder, _seconds(given), chosen)
 
 
 def job_settings(
@@ -63,18 +72,15 @@ def job_settings(
     state: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
     *,
-    default_state: str = DEFAULT_STATE,
-    default_timeout: float = DEFAULT_TIMEOUT,
+    defaults: Defaults = _USUAL,
 ) -> Settings:
     """The same, for a job that bad settings must not stop. Its events then wait."""
     try:
-        return read_settings(
-            sinks, state, timeout, default_state=default_state, default_timeout=default_timeout
-        )
+        return read_settings(sinks, state, timeout, defaults=defaults)
     except Exception as error:
         log.warning("rowline: the settings cannot be used: %s", reason(error))
-        folder = _folder(state or os.environ.get("ROWLINE_STATE") or default_state)
-        return Settings(list(sinks) or [UNKNOWN_SINK], folder, default_timeout)
+        folder = _folder(state or os.environ.get("ROWLINE_STATE") or defaults.state)
+        return Settings(list(sinks) or [UNKNOWN_SINK], folder, defaults.timeout)
 
 
 def _folder(path: str | os.PathLike[str]) -> Path:
@@ -107,17 +113,18 @@ def _yaml(path: Path, *, required: bool = False) -> dict[str, Any]:
     return document if isinstance(document, dict) else {}
 
 
-def transport_sink() -> str | None:
+def _transport_sink(variables: Mapping[str, str]) -> str | None:
     """The `openlineage:` sink, named after where its transport leads now."""
-    named = os.environ.get("OPENLINEAGE_CONFIG", "")
+    named = variables.get("OPENLINEAGE_CONFIG", "")
     files = (named, "openlineage.yml", os.path.expanduser("~/.openlineage/openlineage.yml"))
     file = next(filter(os.path.isfile, files), None)
     settings: dict[str, Any] = {"": _yaml(Path(file)).get("transport") if file else None}
-    for name, value in os.environ.items():
+    for name, value in variables.items():
         if re.match("OPENLINEAGE_(URL|ENDPOINT|_TRANSPORT)", name):
-            settings[name] = yaml.safe_load(value) if value.startswith("{") else value
+            settings[name] = json.loads(value) if value.startswith("{") else value
     places = sorted(_places("", settings))
-    if all(name == "_openlineage_endpoint" for name, _ in places):
+    kinds = {value for name, value in places if name.endswith("type")}
+    if not (kinds - {"console", "noop"} if kinds else variables.get("OPENLINEAGE_URL")):
         return None
     digest = hashlib.sha256(json.dumps(places).encode()).hexdigest()[:8]
     return f"openlineage:?name=openlineage:{digest}"

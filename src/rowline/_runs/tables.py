@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from rowline.errors import RowlineError
 from rowline.facets.events import Json, _facets, _fields, run_events
 from rowline.facets.names import DatasetName, dataset_name
 
@@ -41,6 +42,7 @@ class Found(NamedTuple):
     stamped: bool
     """Otherwise it has no stamp, and anyone may have made it."""
     events: tuple[Json, Json]
+    parent: str | None = None
 
 
 def _open(text: str) -> "Table":
@@ -80,6 +82,17 @@ def look(text: str) -> Iterator[tuple[Json, str | None]]:
         yield _named(table, ())[0], None if latest is None else str(latest)
 
 
+def look_if_table(text: str) -> Iterator[tuple[Json, str | None]]:
+    """The same, or nothing for a place that is known to hold no table."""
+    from rowline.emitters.table import NO_TABLE
+
+    try:
+        yield from look(text)
+    except RowlineError as error:
+        if not str(error).endswith(NO_TABLE):
+            raise
+
+
 def commits_in(window: Window) -> Iterator[Json | list[Found] | Found]:
     """The dataset, then all the commits uncounted, then each again as its rows are counted."""
     from rowline.emitters.key import Key
@@ -94,7 +107,8 @@ def commits_in(window: Window) -> Iterator[Json | list[Found] | Found]:
 
         def found(commit: "Commit") -> Found:
             stamped = commit.writer.stamp is not None
-            return Found(commit.version, stamped, run_events(commit, aliases=aliases))
+            events = run_events(commit, aliases=aliases)
+            return Found(commit.version, stamped, events, commit.parent_version)
 
         recent = (entry.commit for entry in _since(table, window.started - _STAMPED_SKEW))
         commits = {each.version: each for each in recent if _may_be_of(window, each)}

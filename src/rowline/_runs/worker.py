@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from queue import Empty, SimpleQueue
@@ -50,7 +50,9 @@ class Call(Generic[Answer]):
 class Worker:
     """Starts on first use. Each call has a thread there, so one that hangs holds up no other."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str] | None = None) -> None:
+        """`variables` are added to the job's environment there."""
+        self._variables = variables or {}
         self._child: _Child | None = None
         self._lock = threading.Lock()
 
@@ -61,7 +63,9 @@ class Worker:
             with self._lock:
                 if not (self._child and self._child.usable()):
                     self._child = _Child()
-                self._child.submit(call, function, arguments)
+                # A job may set its credentials, or change folder, after its run has begun.
+                surroundings = os.getcwd(), {**os.environ, **self._variables}
+                self._child.submit(call, *surroundings, function, arguments)
         except OSError as error:
             call.inbox.put(("failed", f"rowline's own process did not start: {error.strerror}"))
         return call
@@ -95,10 +99,9 @@ class _Child:
     def usable(self) -> bool:
         return not self._ended and self._owner == os.getpid()
 
-    def submit(self, call: Call[Any], function: object, arguments: object) -> None:
+    def submit(self, call: Call[Any], *request: object) -> None:
         self._calls[id(call)] = call
-        # A job may set its credentials, or change folder, after its run has begun.
-        self._requests.put((id(call), os.getcwd(), dict(os.environ), function, arguments))
+        self._requests.put((id(call), *request))
 
     def _write(self) -> None:
         with suppress(OSError):

@@ -1,0 +1,38 @@
+"""The properties with which a commit names its run, as each writer takes them."""
+
+import json
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from deltalake import CommitProperties
+
+
+class Stamp(dict[str, str]):
+    """As it is, it suits pyiceberg's `snapshot_properties`."""
+
+    @property
+    def deltalake(self) -> "CommitProperties":
+        """For deltalake's `commit_properties`."""
+        from deltalake import CommitProperties
+
+        return CommitProperties(custom_metadata=dict(self))
+
+    @property
+    def spark_options(self) -> dict[str, str]:
+        """For the `options` of one DataFrame write, to either format."""
+        return self._for_spark("userMetadata", "snapshot-property.")
+
+    @property
+    def spark_conf(self) -> dict[str, str]:
+        """Session settings that stamp every later write, SQL included, to either format."""
+        return self._for_spark(
+            "spark.databricks.delta.commitInfo.userMetadata", "spark.sql.iceberg.snapshot-property."
+        )
+
+    def _for_spark(self, delta: str, iceberg: str) -> dict[str, str]:
+        return {delta: json.dumps(self), **{iceberg + key: value for key, value in self.items()}}
+
+
+def new_stamp(namespace: str, job: str, run_id: str) -> Stamp:
+    values = {"run-id": run_id, "job-namespace": namespace, "job-name": job}
+    return Stamp({f"openlineage.{key}": value for key, value in values.items()})

@@ -1,0 +1,38 @@
+"""For Airflow 3. The plugin needs no import: tasks declare their tables as inlets and outlets."""
+
+from typing import TYPE_CHECKING, Any
+
+from rowline.errors import RowlineError
+
+if TYPE_CHECKING:
+    from rowline._runs.running import Run
+    from rowline.airflow._operator import EmitCommitsOperator
+
+__all__ = ["EmitCommitsOperator", "current_run"]
+
+
+def current_run() -> "Run":
+    """The attempt of the task that calls this, with all that `rowline.run` gives."""
+    from rowline._runs.running import Run
+    from rowline.airflow import _attempt
+
+    if _attempt.current is None:
+        raise RowlineError(
+            "current_run() works only inside a running Airflow task, with the rowline plugin "
+            "loaded; elsewhere use rowline.run(), or the template macros.rowline.stamp(ti)"
+        )
+    return Run(_attempt.current.account)
+
+
+def __getattr__(name: str) -> Any:
+    if name != "EmitCommitsOperator":
+        raise AttributeError(f"module 'rowline.airflow' has no attribute {name!r}")
+    try:
+        from rowline.airflow._operator import EmitCommitsOperator
+    except ModuleNotFoundError as error:
+        if not (error.name or "").startswith("airflow"):
+            raise
+        raise ImportError(
+            'this needs Airflow 3; run pip install ".[airflow]" in a clone of rowline'
+        ) from None
+    return EmitCommitsOperator
