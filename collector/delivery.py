@@ -149,9 +149,9 @@ class _Pass:
         admitted = []
         for record, key in zip(records, digests, strict=True):
             subjects = self._screen(record, key, key in seen or key in self._unrecorded)
-            admitted.append(
-                (record._replace(event=None), ()) if subjects is None else (record, subjects)
-            )
+            if subjects is None:
+                record, subjects = record._replace(event=None), ()
+            admitted.append((record, key, subjects))
         self._window.add(admitted)
 
     def _screen(self, record: Record, key: bytes, duplicate: bool) -> Collection[Hashable] | None:
@@ -167,7 +167,7 @@ class _Pass:
         except EnvelopeError as error:
             # Only a topic that others write to can hold such a thing.
             self._unrecorded.add(key)
-            self._bury(record.event, str(error))
+            self._bury(record.event, key, str(error))
             return None
         if not self._route.filter.admits(envelope):
             self._outcomes.filtered += 1
@@ -178,31 +178,36 @@ class _Pass:
     def _work(self) -> None:
         try:
             while entries := self._window.take(READ_EVENTS if self._batched else 1):
-                sent = self._batched and self.courier.deliver_batch([e.event for e in entries])
-                for entry in entries:
-                    failure = None if sent else self.courier.deliver(entry.event)
-                    self._settle(entry, None if failure is None else str(failure))
+                if self._batched and self.courier.deliver_batch([e.event for e in entries]):
+                    self._delivered(*entries)
+                else:
+                    for entry in entries:
+                        self._deliver(entry)
         except StoppedError:
             pass
         except Exception as error:
             # Its event would stay unsettled for ever, so the pass has to start over.
             self._worker_error = error
 
-    def _settle(self, entry: Entry, failure: str | None) -> None:
+    def _deliver(self, entry: Entry) -> None:
+        failure = self.courier.deliver(entry.event)
         if failure is None:
-            key = digest(entry.event)
-            with self._lock:
-                self._outcomes.delivered.append(key)
+            self._delivered(entry)
         else:
-            self._bury(entry.event, failure)
-        self._window.settle(entry)
+            self._bury(entry.event, entry.digest, str(failure))
+            self._window.settle(entry)
 
-    def _bury(self, event: bytes, reason: str) -> None:
+    def _delivered(self, *entries: Entry) -> None:
+        with self._lock:
+            self._outcomes.delivered += [entry.digest for entry in entries]
+        self._window.settle(*entries)
+
+    def _bury(self, event: bytes, key: bytes, reason: str) -> None:
         # SQLite cannot store a lone surrogate, and a sink's message may quote one.
         reason = reason.encode(errors="backslashreplace").decode()
         log.warning("dead_letter", sink=self._route.name, reason=reason)
         with self._lock:
-            self._outcomes.dead.append((digest(event), reason, event))
+            self._outcomes.dead.append((key, reason, event))
 
     def _checkpoint(self) -> None:
         # The cursor is taken first: whatever it has passed is then among the outcomes.

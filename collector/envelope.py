@@ -4,17 +4,21 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from msgspec import Struct
+
+from rowline.collector.plain_event import PlainEvent, plain_event
 from rowline.errors import RowlineError
 
 MAX_EVENT_BYTES = 64 << 20
 MAX_NESTING = 200
+DIGEST_BYTES = 16
 TOO_LARGE = f"larger than the limit of {MAX_EVENT_BYTES >> 20} MiB"
 TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
+_KIND_TAG = "rowline.kind"
 _EVENT_TYPES = ("START", "RUNNING", "COMPLETE", "ABORT", "FAIL", "OTHER")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _FACET_FIELDS = ("facets", "inputFacets", "outputFacets")
@@ -24,8 +28,7 @@ class EnvelopeError(RowlineError):
     """The bytes are not an OpenLineage event. The message names the field, never its value."""
 
 
-@dataclass(frozen=True, slots=True)
-class Envelope:
+class Envelope(Struct, frozen=True, gc=False):
     subjects: frozenset[tuple[str, ...]]
     """The run and the tables. Events that share a subject are delivered in order."""
     namespace: str
@@ -38,12 +41,36 @@ class Envelope:
 
 def digest(event: bytes) -> bytes:
     """What makes two events exact duplicates."""
-    return hashlib.sha256(event.strip()).digest()[:16]
+    return hashlib.sha256(event.strip()).digest()[:DIGEST_BYTES]
 
 
 def read_envelope(event: bytes) -> Envelope:
     if len(event) > MAX_EVENT_BYTES:
         raise EnvelopeError(f"the event is {TOO_LARGE}")
+    plain = None if _may_be_deep(event) else plain_event(event)
+    return _read_in_full(event) if plain is None else _plain_envelope(plain)
+
+
+def _may_be_deep(event: bytes) -> bool:
+    # For rare bytes, `replace` is three times as fast as `count`.
+    return len(event) - len(event.replace(b"{", b"").replace(b"[", b"")) > MAX_NESTING
+
+
+def _plain_envelope(event: PlainEvent) -> Envelope:
+    _check_time(event.event_time)
+    _check_type(event.event_type)
+    subjects: set[tuple[str, ...]] = {("run", _run_id(event.run.run_id))}
+    for dataset in event.inputs + event.outputs:
+        subjects.add(("table", dataset.namespace, dataset.name))
+        if symlinks := dataset.facets.get("symlinks"):
+            subjects.update(("table", link.namespace, link.name) for link in symlinks.identifiers)
+    tags = event.run.facets.get("tags")
+    kinds = tags and [tag.value for tag in tags.tags if tag.key == _KIND_TAG]
+    kind = kinds[0] if kinds else None
+    return Envelope(frozenset(subjects), event.job.namespace, event.job.name, kind, 0)
+
+
+def _read_in_full(event: bytes) -> Envelope:
     # The official Python client writes NaN and lone surrogates, which only `json` reads.
     constants: list[str] = []
     try:
@@ -56,15 +83,14 @@ def read_envelope(event: bytes) -> Envelope:
         raise EnvelopeError(f"the event is not JSON: {error}") from None
     if not isinstance(document, dict):
         raise EnvelopeError("the event must be a JSON object")
-    if event.count(b"{") + event.count(b"[") > MAX_NESTING:
+    if _may_be_deep(event):
         _check_nesting(document)
     return _envelope(document, faults=len(constants))
 
 
 def _envelope(event: dict[str, Any], faults: int) -> Envelope:
     _check_time(event.get("eventTime"))
-    if event.get("eventType") not in (None, *_EVENT_TYPES):
-        raise EnvelopeError(f"eventType must be one of {', '.join(_EVENT_TYPES)}")
+    _check_type(event.get("eventType"))
     run, job = event.get("run"), event.get("job")
     subjects: set[tuple[str, ...]] = set()
     datasets = dict(_datasets(event))
@@ -74,7 +100,7 @@ def _envelope(event: dict[str, Any], faults: int) -> Envelope:
     else:
         owner = _identity(job, "job")
         if run is not None or str(event.get("schemaURL")).endswith("/RunEvent"):
-            subjects.add(("run", _run_id(run)))
+            subjects.add(("run", _run_id(_text(run, "run", "runId"))))
         else:
             subjects.add(("job", *owner))
     for field, dataset in datasets.items():
@@ -88,7 +114,7 @@ def _envelope(event: dict[str, Any], faults: int) -> Envelope:
 
 
 def _is_kind(tag: dict[str, Any]) -> bool:
-    return tag.get("key") == "rowline.kind"
+    return tag.get("key") == _KIND_TAG
 
 
 def _check_nesting(document: dict[str, Any]) -> None:
@@ -118,6 +144,11 @@ def _check_time(value: Any) -> None:
         raise EnvelopeError("eventTime must be a time such as 2026-01-31T12:00:00Z")
 
 
+def _check_type(value: Any) -> None:
+    if value is not None and value not in _EVENT_TYPES:
+        raise EnvelopeError(f"eventType must be one of {', '.join(_EVENT_TYPES)}")
+
+
 def _object(value: Any, field: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise EnvelopeError(f"{field} {'is missing' if value is None else 'must be an object'}")
@@ -135,8 +166,7 @@ def _identity(holder: Any, field: str) -> tuple[str, str]:
     return _text(holder, field, "namespace"), _text(holder, field, "name")
 
 
-def _run_id(run: Any) -> str:
-    run_id = _text(run, "run", "runId")
+def _run_id(run_id: str) -> str:
     if not _UUID.fullmatch(run_id):
         raise EnvelopeError("run.runId must be a UUID")
     return run_id.lower()

@@ -5,14 +5,14 @@ import gzip
 import io
 import itertools
 import zlib
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 
 import structlog
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from rowline.collector.access import Access
 from rowline.collector.envelope import MAX_EVENT_BYTES, TOO_LARGE, EnvelopeError, read_envelope
@@ -25,6 +25,7 @@ MAX_BATCH_EVENTS = 10_000
 MAX_BYTES_IN_MEMORY = 4 * MAX_EVENT_BYTES
 
 _BODY_SECONDS = 120
+_ACCEPTED = Response()
 
 log = structlog.get_logger()
 
@@ -72,37 +73,68 @@ class _GroupCommit:
                     durable.set_result(problem is None)
 
 
+class _Deadlines:
+    """Times only the bodies that are slow to arrive: a timer costs a tenth of a usual request."""
+
+    def __init__(self) -> None:
+        self.untimed: set[asyncio.Timeout] = set()
+        self._check: asyncio.TimerHandle | None = None
+
+    def add(self, timeout: asyncio.Timeout) -> None:
+        self.untimed.add(timeout)
+        self._check = self._check or asyncio.get_running_loop().call_later(0.1, self._start)
+
+    def _start(self) -> None:
+        self._check = None
+        while self.untimed:
+            self.untimed.pop().reschedule(asyncio.get_running_loop().time() + _BODY_SECONDS)
+
+
+_Handler = Callable[[bytes], Awaitable[Response]]
+
+
+class _Endpoint:
+    """Starlette wraps a function in layers that cost time, and calls an object as it is."""
+
+    def __init__(self, intake: "Intake", handler: _Handler) -> None:
+        self._intake = intake
+        self._handler = handler
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._intake.answer(Request(scope, receive), self._handler)
+        await response(scope, receive, send)
+
+
 class Intake:
     def __init__(self, queue: Queue, access: Access, metrics: IntakeMetrics) -> None:
         self._commit = _GroupCommit(queue)
         self._access = access
         self._metrics = metrics
+        self._deadlines = _Deadlines()
         self._bytes_in_memory = 0
 
     def routes(self) -> list[Route]:
         return [
-            Route("/api/v1/lineage", self._single, methods=["POST"]),
-            Route("/api/v1/lineage/batch", self._batch, methods=["POST"]),
+            Route("/api/v1/lineage", _Endpoint(self, self._single), methods=["POST"]),
+            Route("/api/v1/lineage/batch", _Endpoint(self, self._batch), methods=["POST"]),
         ]
 
-    async def _single(self, request: Request) -> Response:
-        async with self._body(request) as event:
-            await self._accept([event], read_envelope(event).faults)
-        return Response()
+    async def _single(self, event: bytes) -> Response:
+        await self._accept([event], read_envelope(event).faults)
+        return _ACCEPTED
 
-    async def _batch(self, request: Request) -> Response:
-        async with self._body(request) as body:
-            events = list(itertools.islice(array_elements(body), MAX_BATCH_EVENTS + 1))
-            if len(events) > MAX_BATCH_EVENTS:
-                raise HTTPException(413, f"a batch may hold up to {MAX_BATCH_EVENTS} events")
-            sound, failed, faults = [], [], 0
-            for index, event in enumerate(events):
-                try:
-                    faults += read_envelope(event).faults
-                    sound.append(event)
-                except EnvelopeError as error:
-                    failed.append({"index": index, "reason": str(error), "retriable": False})
-            await self._accept(sound, faults)
+    async def _batch(self, body: bytes) -> Response:
+        events = list(itertools.islice(array_elements(body), MAX_BATCH_EVENTS + 1))
+        if len(events) > MAX_BATCH_EVENTS:
+            raise HTTPException(413, f"a batch may hold up to {MAX_BATCH_EVENTS} events")
+        sound, failed, faults = [], [], 0
+        for index, event in enumerate(events):
+            try:
+                faults += read_envelope(event).faults
+                sound.append(event)
+            except EnvelopeError as error:
+                failed.append({"index": index, "reason": str(error), "retriable": False})
+        await self._accept(sound, faults)
         self._metrics.refused.labels("400").inc(len(failed))
         summary = {
             "received": len(events),
@@ -118,11 +150,11 @@ class Intake:
         if events:
             await self._commit.put(events)
         self._metrics.accepted.inc(len(events))
-        self._metrics.faults.inc(faults)
+        if faults:
+            self._metrics.faults.inc(faults)
 
-    @asynccontextmanager
-    async def _body(self, request: Request) -> AsyncIterator[bytes]:
-        """The decoded body, counted against the memory limit for as long as it is in use."""
+    async def answer(self, request: Request, handler: _Handler) -> Response:
+        """Hand over the decoded body, which counts against the memory limit meanwhile."""
         held = 0
 
         def hold(size: int) -> None:
@@ -137,19 +169,31 @@ class Intake:
         try:
             self._access.require("write", request)
             zipped = _check_headers(request)
-            received = io.BytesIO()
-            async with asyncio.timeout(_BODY_SECONDS):
-                async for chunk in request.stream():
-                    hold(held + received.write(chunk))
-            body = _unzip(received) if zipped else received.getvalue()
-            hold(len(body))
-            yield body
+            body = await self._receive(request.receive, hold)
+            if zipped:
+                body = _unzip(body)
+                hold(len(body))
+            return await handler(body)
         except (HTTPException, EnvelopeError, TimeoutError, ClientDisconnect) as error:
             refusal = _as_refusal(error)
             self._metrics.refused.labels(str(refusal.status_code)).inc()
             raise refusal from None
         finally:
             self._bytes_in_memory -= held
+
+    async def _receive(self, receive: Receive, hold: Callable[[int], None]) -> bytes:
+        received = io.BytesIO()
+        async with asyncio.timeout(None) as timeout:
+            self._deadlines.add(timeout)
+            try:
+                while (message := await receive())["type"] == "http.request":
+                    received.write(message.get("body", b""))
+                    hold(received.tell())
+                    if not message.get("more_body"):
+                        return received.getvalue()
+            finally:
+                self._deadlines.untimed.discard(timeout)
+        raise ClientDisconnect
 
 
 def _as_refusal(error: Exception) -> HTTPException:
@@ -162,19 +206,19 @@ def _as_refusal(error: Exception) -> HTTPException:
 
 def _check_headers(request: Request) -> bool:
     """Refuse what can be refused unread, and say whether the body is gzipped."""
-    if int(request.headers.get("content-length", 0)) > MAX_EVENT_BYTES:
+    headers = dict(reversed(request.scope["headers"]))
+    if int(headers.get(b"content-length", 0)) > MAX_EVENT_BYTES:
         raise HTTPException(413, f"the body is {TOO_LARGE}")
-    encoding = request.headers.get("content-encoding", "").lower() or "identity"
-    if encoding not in ("identity", "gzip"):
+    encoding = headers.get(b"content-encoding", b"").lower() or b"identity"
+    if encoding not in (b"identity", b"gzip"):
         raise HTTPException(415, "Content-Encoding must be gzip, or absent")
-    return encoding == "gzip"
+    return encoding == b"gzip"
 
 
-def _unzip(zipped: io.BytesIO) -> bytes:
-    zipped.seek(0)
+def _unzip(zipped: bytes) -> bytes:
     body = io.BytesIO()
     try:
-        with gzip.GzipFile(fileobj=zipped) as file:
+        with gzip.GzipFile(fileobj=io.BytesIO(zipped)) as file:
             while body.tell() <= MAX_EVENT_BYTES and body.write(file.read(1 << 16)):
                 pass
     except (OSError, EOFError, zlib.error):

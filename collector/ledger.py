@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rowline.collector.database import Database
+from rowline.collector.envelope import DIGEST_BYTES
 from rowline.errors import RowlineError
 
 FILE_NAME = "ledger.db"
@@ -90,9 +91,19 @@ class Ledger:
                 "filtered = filtered + ?, lost = lost + ?, problem = ?, serial = ? WHERE id = ?",
                 (*counts, problem, serial, key),
             )
-            sql.executemany(
-                "INSERT OR REPLACE INTO digests VALUES (?, ?, ?)",
-                ((key, digest, number) for number, digest in enumerate(digests, first)),
+            # One statement, since each waits for the GIL; sorted, so that a page is written once.
+            sql.execute(
+                "INSERT OR REPLACE INTO digests WITH RECURSIVE numbers (n) AS "
+                "(SELECT 0 UNION ALL SELECT n + 1 FROM numbers LIMIT :count) "
+                "SELECT :sink, substr(:digests, n * :size + 1, :size), :first + n FROM numbers "
+                "ORDER BY 2",
+                {
+                    "count": len(digests),
+                    "sink": key,
+                    "digests": b"".join(digests),
+                    "size": DIGEST_BYTES,
+                    "first": first,
+                },
             )
             sql.executemany(
                 "INSERT OR IGNORE INTO dead_letters VALUES (NULL, ?, ?, ?, ?, ?)",

@@ -25,6 +25,8 @@ class _Patterns:
         self._unwanted = [pattern[1:] for pattern in self.patterns if pattern.startswith("!")]
 
     def admit(self, value: str) -> bool:
+        if not self.patterns:
+            return True
         if any(fnmatchcase(value, pattern) for pattern in self._unwanted):
             return False
         return not self._wanted or any(fnmatchcase(value, pattern) for pattern in self._wanted)

@@ -5,7 +5,8 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from rowline.collector.queues import READ_BYTES, Record
 
@@ -14,12 +15,12 @@ MAX_WAITING_BYTES = 64 << 20
 MAX_UNCOMMITTED = 100_000
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
+class Entry(Struct, eq=False, gc=False):
     number: int
     partition: int
     offset: int
     event: bytes
+    digest: bytes
     subjects: Collection[Hashable]
     waits_for: int = 0
     """How many of its subjects have an earlier event still unsettled."""
@@ -46,11 +47,11 @@ class Window:
             and len(self._uncommitted) < MAX_UNCOMMITTED
         )
 
-    def add(self, records: Iterable[tuple[Record, Collection[Hashable]]]) -> None:
-        """Append records with their subjects. One without an event is settled from the start."""
+    def add(self, records: Iterable[tuple[Record, bytes, Collection[Hashable]]]) -> None:
+        """Append records with their digests and subjects. One without an event is settled."""
         with self._changed:
-            for (partition, offset, event, _), subjects in records:
-                entry = Entry(next(self._numbers), partition, offset, event or b"", subjects)
+            for (partition, offset, event, _), key, subjects in records:
+                entry = Entry(next(self._numbers), partition, offset, event or b"", key, subjects)
                 self._uncommitted.append(entry)
                 if event is None:
                     entry.settled = True
@@ -79,25 +80,28 @@ class Window:
                 size += len(taken[-1].event)
         return taken
 
-    def settle(self, entry: Entry) -> None:
+    def settle(self, *entries: Entry) -> None:
         with self._changed:
-            released = 0
-            for subject in entry.subjects:
-                line = self._lines[subject]
-                del line[0]
-                if not line:
-                    del self._lines[subject]
-                    continue
-                line[0].waits_for -= 1
-                if not line[0].waits_for:
-                    heapq.heappush(self._ready, (line[0].number, line[0]))
-                    released += 1
-            self.waiting -= 1
-            self._waiting_bytes -= len(entry.event)
-            entry.event, entry.subjects, entry.settled = b"", (), True
-            # The caller comes back for one of them itself.
-            if released > 1:
+            ready = len(self._ready)
+            for entry in entries:
+                for subject in entry.subjects:
+                    self._step_up(subject)
+                self._waiting_bytes -= len(entry.event)
+                entry.event, entry.subjects, entry.settled = b"", (), True
+            self.waiting -= len(entries)
+            # The caller comes back for one of those released itself.
+            if (released := len(self._ready) - ready) > 1:
                 self._changed.notify(released - 1)
+
+    def _step_up(self, subject: Hashable) -> None:
+        line = self._lines[subject]
+        del line[0]
+        if not line:
+            del self._lines[subject]
+            return
+        line[0].waits_for -= 1
+        if not line[0].waits_for:
+            heapq.heappush(self._ready, (line[0].number, line[0]))
 
     def advance(self) -> dict[int, int]:
         """Drop the settled entries at the front, and return the cursor that lies past them."""

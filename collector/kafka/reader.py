@@ -103,7 +103,7 @@ class KafkaReader:
         for partition in self._next:
             for message in polled.get(partition, ()):
                 self._skip_to(partition, message.offset)
-                content = interpret(message)
+                content = interpret(message) if message.headers else message.value
                 event, manifest = (
                     (None, content) if isinstance(content, Manifest) else (content, None)
                 )

@@ -1,5 +1,6 @@
 """The HTTP API of a real `rowline serve`."""
 
+import asyncio
 import gzip
 import http.client
 import json
@@ -12,6 +13,10 @@ from openlineage.client import OpenLineageClient, event_v2
 from openlineage.client.serde import Serde
 from prometheus_client.parser import text_string_to_metric_families
 
+from rowline.collector import intake
+from rowline.collector.access import Access
+from rowline.collector.collector import Collector
+from rowline.collector.server import create_app
 from support.endpoint import wait_until
 from support.events import event, large_event, lines, public_events
 from support.processes import Server
@@ -176,6 +181,29 @@ def test_limits_are_enforced(server):
     assert server.post(gzip.compress(event(1))[:-9], Content_Encoding="gzip").status == 400
     assert server.post(event(1), Content_Encoding="br").status == 415
     assert server.arrivals() == []
+
+
+def test_a_body_that_never_ends_gets_a_408(tmp_path, monkeypatch):
+    """Each time, while slow ones that do end are taken."""
+    monkeypatch.setattr(intake, "_BODY_SECONDS", 1)
+
+    async def post(app, *, ends):
+        pieces, replies = asyncio.Queue(), asyncio.Queue()
+        scope = {"type": "http", "method": "POST", "path": "/api/v1/lineage", "headers": []}
+        answering = asyncio.create_task(app(scope, pieces.get, replies.put))
+        for piece, more in ((event(0)[:9], True), (event(0)[9:], not ends)):
+            await asyncio.sleep(0.1)
+            pieces.put_nowait({"type": "http.request", "body": piece, "more_body": more})
+        await asyncio.wait_for(answering, 60)
+        return replies.get_nowait()["status"]
+
+    async def statuses(app):
+        return [await post(app, ends=ends) for ends in (True, False, True, False)]
+
+    with Collector(tmp_path) as collector:
+        app = create_app(collector, Access(), intake=True)
+        assert asyncio.run(statuses(app)) == [200, 408, 200, 408]
+        assert collector.held() == 2
 
 
 def test_an_event_at_the_limit_is_delivered(server):

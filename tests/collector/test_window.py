@@ -9,7 +9,7 @@ from rowline.collector.window import Window
 def test_an_event_is_ready_exactly_when_no_earlier_one_shares_a_subject(subjects, random):
     """Checked against the definition, whatever order the sends finish in; so is the cursor."""
     window = Window()
-    window.add((Record(0, offset, b"event"), own) for offset, own in enumerate(subjects))
+    window.add((Record(0, offset, b"event"), b"", own) for offset, own in enumerate(subjects))
     unsettled, in_flight, cursor = set(range(len(subjects))), {}, 0
     while unsettled:
         free = {

@@ -1,0 +1,62 @@
+"""The usual event, a RunEvent without a fault, decoded only as far as the collector needs.
+
+This is several times faster than decoding all of it. It never refuses an event: `envelope` reads
+whatever does not fit here in full, and has the last word.
+"""
+
+import msgspec
+from msgspec import Struct, field
+
+
+class Link(Struct, gc=False):
+    namespace: str
+    name: str
+
+
+class Tag(Struct, gc=False):
+    key: str
+    value: str
+
+
+class Facet(Struct, gc=False):
+    producer: str = field(name="_producer")
+    schema_url: str = field(name="_schemaURL")
+    identifiers: tuple[Link, ...] = ()
+    tags: tuple[Tag, ...] = ()
+
+
+class _WithFacets(Struct, gc=False, kw_only=True, rename="camel"):
+    facets: dict[str, Facet] = {}
+    input_facets: dict[str, Facet] | None = None
+    output_facets: dict[str, Facet] | None = None
+
+
+class Run(_WithFacets):
+    run_id: str
+
+
+class Named(_WithFacets):
+    namespace: str
+    name: str
+
+
+class PlainEvent(Struct, gc=False, rename="camel"):
+    event_time: str
+    producer: str
+    schema_url: str = field(name="schemaURL")
+    run: Run
+    job: Named
+    event_type: str | None = None
+    inputs: tuple[Named, ...] = ()
+    outputs: tuple[Named, ...] = ()
+
+
+_DECODER = msgspec.json.Decoder(PlainEvent)
+
+
+def plain_event(event: bytes) -> PlainEvent | None:
+    try:
+        # msgspec does not check the UTF-8 of what it skips.
+        return _DECODER.decode(event.decode())
+    except (msgspec.DecodeError, UnicodeError):
+        return None
