@@ -6,6 +6,7 @@ and contacts nothing until the first `send`. `rowline.testing.sinks` holds the c
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Protocol, runtime_checkable
 
@@ -15,6 +16,8 @@ from rowline.errors import RowlineError
 __all__ = [
     "Address",
     "BatchSink",
+    "CheckableSink",
+    "Checked",
     "RejectedError",
     "Sink",
     "SinkError",
@@ -28,6 +31,11 @@ class SinkError(RowlineError):
 
     The message reaches logs and dead letters, so it must hold no secret.
     """
+
+    status: int | None = None
+    """The receiver's HTTP status, if it gave one."""
+    reply: bytes = b""
+    """The body that came with the status. It may echo a secret, so it is never printed."""
 
 
 class UnavailableError(SinkError):
@@ -59,6 +67,23 @@ class BatchSink(Sink, Protocol):
 
     def send_batch(self, events: Sequence[bytes]) -> None:
         """Send in order. After a failure, each of the events is given to `send`."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What a check saw, in a few words for the user. It holds no secret."""
+
+    verified: str
+    unverified: str = ""
+    """What delivery also needs, and only a real event would show."""
+
+
+@runtime_checkable
+class CheckableSink(Sink, Protocol):
+    """A sink that `rowline check` can try."""
+
+    def check(self) -> Checked:
+        """Try the receiver and change nothing in it. A `RowlineError` says what to mend."""
 
 
 def open_sink(address: Address) -> Sink:

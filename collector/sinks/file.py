@@ -10,7 +10,8 @@ from io import FileIO
 from pathlib import Path
 from urllib.parse import unquote
 
-from rowline.collector.sinks import Address, UnavailableError
+from rowline.collector.folders import require_writable
+from rowline.collector.sinks import Address, Checked, UnavailableError
 from rowline.errors import RowlineError
 
 _SECOND_URL = re.compile(r"://|[,;\s](file|sqlite|openlineage):")
@@ -53,6 +54,9 @@ class FileSink:
                 _sync_folder(self._path.parent)
         except OSError as error:
             raise UnavailableError(f"cannot write: {error.strerror}") from None
+
+    def check(self) -> Checked:
+        return Checked(require_writable(self._path, folder=False))
 
     def _append_durably(self, file: FileIO, lines: bytes) -> None:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -1,20 +1,29 @@
 """Any OpenLineage HTTP endpoint, and the HTTP client that other sinks build on."""
 
 import gzip
+import json
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import urllib3
 from urllib3 import exceptions
 
 from rowline._version import __version__
-from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks import Address, Checked, RejectedError, SinkError, UnavailableError
 from rowline.errors import RowlineError
 
 LINEAGE_PATH = "/api/v1/lineage"
+LINEAGE_ENDINGS = (LINEAGE_PATH, "/api/v1")
 
 _MAX_REPLY_BYTES = 1 << 20
 _MAX_RETRY_AFTER = 300
+_REMEDIES = {
+    401: "give a valid token with token_env or token_file",
+    403: "the token lacks a right, or a proxy refuses the request",
+    404: "check the URL's port and path",
+    429: "the server is limiting requests, so try again later",
+}
 
 
 def failure_type(status: int) -> type[SinkError]:
@@ -24,19 +33,50 @@ def failure_type(status: int) -> type[SinkError]:
     return SinkError if status in (409, 500) else UnavailableError
 
 
+def not_the_api() -> SinkError:
+    failure = UnavailableError("the reply is not the API's; check the URL's port and path")
+    failure.status = 200
+    return failure
+
+
+def advice(failure: SinkError, by_status: Mapping[int, str] | None = None) -> SinkError:
+    """A failed request as `rowline check` reports it: what happened, and how to mend it."""
+    status = failure.status
+    if status is None:
+        remedy = "check the host, the port, http or https, and that the server runs"
+        if "CERTIFICATE_VERIFY_FAILED" in str(failure):
+            remedy = "use the host's name in its certificate, and name its authority with ca_file"
+        elif not str(failure).startswith(("cannot connect", "no reply")):
+            return failure
+    elif status < 400:
+        return failure
+    else:
+        remedy = {**_REMEDIES, **(by_status or {})}.get(status, "see the server's log")
+    return SinkError(f"{failure}; {remedy}")
+
+
 class HttpClient:
     """Requests to one server, from any thread, with each failure raised as a `SinkError`.
 
     It reads the options `token_env`, `token_file`, `ca_file`, `gzip` and `timeout`.
+    `endings` are parts of the sink's own routes, which users often paste with the server's URL.
     """
 
-    def __init__(self, address: Address) -> None:
+    def __init__(
+        self,
+        address: Address,
+        *,
+        endings: Sequence[str] = (),
+        max_reply_bytes: int = _MAX_REPLY_BYTES,
+    ) -> None:
         scheme = address.scheme.rpartition("+")[2]
         if scheme not in ("http", "https") or not address.netloc:
             prefix = address.scheme.partition("+")[0]
             example = "http" if prefix in ("http", "https") else f"{prefix}+http"
             raise address.error(f"write the URL as {example}://HOST:PORT or {example}s://HOST")
-        self.base_path = address.path.rstrip("/")
+        path = address.path.rstrip("/")
+        self.base_path = min((path.removesuffix(end) for end in endings), key=len, default=path)
+        self._max_reply_bytes = max_reply_bytes
         self._token = address.secret("token")
         self._gzip = address.flag("gzip")
         timeout = address.seconds("timeout", 30)
@@ -58,6 +98,25 @@ class HttpClient:
     def post(self, path: str, body: bytes, headers: Mapping[str, str] | None = None) -> bytes:
         return self.request("POST", path, body, headers)
 
+    def ask(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> dict[str, Any]:
+        """As `request`, where the reply must be a JSON object. A login page also comes with 200."""
+        reply = self.request(method, path, body, {"Accept": "application/json", **(headers or {})})
+        if len(reply) >= self._max_reply_bytes:
+            raise SinkError(f"the reply is over the limit of {self._max_reply_bytes >> 20} MiB")
+        try:
+            document = json.loads(reply)
+        except ValueError:
+            document = None
+        if not isinstance(document, dict):
+            raise not_the_api()
+        return document
+
     def request(
         self,
         method: str,
@@ -65,7 +124,7 @@ class HttpClient:
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        """Send JSON to `base_path` + `path`, and return the first MiB of a 2xx reply."""
+        """Send JSON to `base_path` + `path`, and return a 2xx reply, cut at the limit."""
         sent = {"Content-Type": "application/json", "User-Agent": f"rowline/{__version__}"}
         sent.update(headers or {})
         token = self._current_token()
@@ -79,7 +138,7 @@ class HttpClient:
             response = self._pool.urlopen(
                 method, self.base_path + path, body, sent, redirect=False, preload_content=False
             )
-            reply = response.read(_MAX_REPLY_BYTES)
+            reply = response.read(self._max_reply_bytes)
             if not response.closed:
                 response.close()
             response.release_conn()
@@ -92,7 +151,10 @@ class HttpClient:
             # Servers also hang up on, or time out over, one event that is too much for them.
             raise SinkError(f"no reply: {type(error).__name__}") from None
         if not 200 <= response.status < 300:
-            raise self._failure(response, reply, token)
+            credentials = sent.get("Authorization", "").split(" ", 1)[-1]
+            failure = self._failure(response, reply, credentials)
+            failure.status, failure.reply = response.status, reply
+            raise failure
         return reply
 
     def _current_token(self) -> str:
@@ -128,13 +190,24 @@ class HttpSink:
 
     def __init__(self, address: Address) -> None:
         self._client = HttpClient(address)
-        complete = self._client.base_path.endswith(LINEAGE_PATH)
-        self._path = address.option("endpoint", "" if complete else LINEAGE_PATH)
+        typed = next(filter(self._client.base_path.endswith, LINEAGE_ENDINGS), "")
+        self._path = address.option("endpoint", LINEAGE_PATH.removeprefix(typed))
         if self._path and not self._path.startswith("/"):
             self._path = "/" + self._path
 
     def send(self, event: bytes) -> None:
         self._client.post(self._path, event)
+
+    def check(self) -> Checked:
+        """The specification has no route to read. An empty request meets the same guards."""
+        answer = "success"
+        try:
+            self._client.post(self._path, b"")
+        except SinkError as failure:
+            if failure.status not in (400, 411, 415, 422, 500):
+                raise advice(failure, {405: _REMEDIES[404]}) from None
+            answer = f"HTTP {failure.status}"
+        return Checked(f"it answers an empty request with {answer}", "that it takes events")
 
     def close(self) -> None:
         self._client.close()

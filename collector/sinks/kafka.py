@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from rowline.collector.kafka.check import check_topic
 from rowline.collector.kafka.topic import Topic
 from rowline.collector.kafka.writer import Writer
-from rowline.collector.sinks import Address, UnavailableError
+from rowline.collector.sinks import Address, Checked, UnavailableError
 from rowline.errors import RowlineError
 
 
@@ -23,6 +24,9 @@ class KafkaSink:
             self._writer.write(events)
         except RowlineError as error:
             raise UnavailableError(str(error)) from None
+
+    def check(self) -> Checked:
+        return check_topic(self._topic, ("WRITE",))
 
     def close(self) -> None:
         self._writer.close()

@@ -5,18 +5,25 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
-from rowline.collector.sinks.http import LINEAGE_PATH, HttpClient
+from rowline.collector.sinks import Address, Checked, RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks.http import (
+    LINEAGE_ENDINGS,
+    LINEAGE_PATH,
+    HttpClient,
+    advice,
+    not_the_api,
+)
 
 _NAMESPACE = re.compile(r"[a-zA-Z0-9_.:;=/@+-]{1,1024}")
 _NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 _MAX_NAME = 255
+_TAGS = "/api/v1/tags?limit=1"
 _UNPARSABLE = re.compile(r'HTTP 500: \{"code": ?400\b')
 
 
 class MarquezSink:
     def __init__(self, address: Address) -> None:
-        self._client = HttpClient(address)
+        self._client = HttpClient(address, endings=LINEAGE_ENDINGS)
 
     def send(self, event: bytes) -> None:
         document = json.loads(event, parse_int=float)
@@ -35,9 +42,18 @@ class MarquezSink:
             # connection in Marquez's pool fails one request.
             raise SinkError("HTTP 500: Marquez gives no reason; see its log") from None
 
+    def check(self) -> Checked:
+        try:
+            if "tags" not in self._client.ask("GET", _TAGS):
+                raise not_the_api()
+        except SinkError as failure:
+            remedies = {404: "give the port of Marquez's API", 500: "check Marquez's database"}
+            raise advice(failure, remedies) from None
+        return Checked("Marquez answers, and reads its database", "that it takes events")
+
     def _check_database(self) -> None:
         try:
-            self._client.request("GET", "/api/v1/tags?limit=1")
+            self._client.request("GET", _TAGS)
         except SinkError as failure:
             if str(failure).startswith("HTTP 500"):
                 raise UnavailableError("HTTP 500: Marquez cannot read its database") from None

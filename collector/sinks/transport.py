@@ -8,7 +8,7 @@ from typing import Any
 
 from openlineage.client import OpenLineageClient, event_v2
 
-from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks import Address, Checked, RejectedError, SinkError, UnavailableError
 from rowline.collector.sinks.http import failure_type
 
 _WAIT_SECONDS = 60
@@ -98,6 +98,10 @@ class TransportSink:
             raise complaints.failure
         if not finished:
             raise UnavailableError("the transport did not finish sending")
+
+    def check(self) -> Checked:
+        kind = self._transports[0].kind
+        return Checked(f"the {kind} transport is set up", "that it reaches its receiver")
 
     def close(self) -> None:
         self._transports[0].close(5)

@@ -18,6 +18,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from rowline.collector.address import Address
 from rowline.collector.database import is_busy
+from rowline.collector.folders import require_writable
 from rowline.errors import RowlineError
 
 REVISION = "0001"
@@ -25,6 +26,9 @@ VERSION_TABLE = "store_version"
 
 _BUSY_SECONDS = 60
 _WRITER_LOCK = int.from_bytes(b"rowline")
+_WRITABLE = "NOT pg_is_in_recovery(), current_setting('default_transaction_read_only') = 'off'"
+_MAY_MAKE = f"SELECT {_WRITABLE}, has_schema_privilege(current_schema(), 'CREATE')"
+_MAY_WRITE = f"SELECT {_WRITABLE}, has_table_privilege('store_events', 'INSERT')"
 _PARAMETER = re.compile(r"(IN )?:(\w+)")
 
 
@@ -142,6 +146,29 @@ class Database:
                 with self._transaction(write=True) as session:
                     upgrade(session.connection, VERSION_TABLE)
             self._checked = True
+
+    def check(self) -> str:
+        """Try the store without making or upgrading it, and say what was seen."""
+        if self.path:
+            writable = require_writable(self.path, folder=False)
+            if not self.path.exists():
+                return writable
+            # SQLite keeps its log beside the file.
+            require_writable(self.path.parent, folder=True)
+        try:
+            with self._transaction(write=False) as session:
+                found = self._revision(session)
+                allowed = session.sqlite or all(session.rows(_MAY_WRITE if found else _MAY_MAKE)[0])
+        except NewerStoreError:
+            raise
+        except DatabaseError as error:
+            server = "check the host, the port, the database, user, and password_env"
+            remedy = "name another file, or restore this one" if self.path else server
+            raise DatabaseError(f"{error}; {remedy}") from None
+        if not allowed:
+            right = "write the store's tables" if found else "create tables in its schema"
+            raise DatabaseError(f"the user may not {right}; grant that, on the primary server")
+        return "the store opens, and may be written" if found else "a store may be made in it"
 
     def _missing(self) -> DatabaseError:
         return DatabaseError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rowline.collector.sinks import Address, SinkError, UnavailableError
+from rowline.collector.sinks import Address, Checked, SinkError, UnavailableError
 from rowline.collector.store.database import Database, DatabaseError, DataError
 from rowline.collector.store.writing import batch
 
@@ -22,6 +22,9 @@ class StoreSink:
             raise UnavailableError(str(error)) from None
         except DataError as error:
             raise SinkError(str(error)) from None
+
+    def check(self) -> Checked:
+        return Checked(self._database.check())
 
     def close(self) -> None:
         self._database.close()

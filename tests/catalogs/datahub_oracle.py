@@ -1,9 +1,7 @@
-"""Answers from acryl-datahub. Runs in that package's virtualenv, one JSON call per line."""
+"""Answers from acryl-datahub. Runs in that package's virtualenv."""
 
 import json
-import sys
 import tempfile
-import traceback
 from pathlib import Path
 from unittest import mock
 
@@ -77,14 +75,3 @@ def _checked(dataset):
 
 def _client(url):
     return DataHubGraph(DatahubClientConfig(server=url, openapi_ingestion=False))
-
-
-if __name__ == "__main__":
-    replies, sys.stdout = sys.stdout, sys.stderr
-    for line in sys.stdin:
-        function, *arguments = json.loads(line)
-        try:
-            reply = [globals()[function](*arguments), None]
-        except Exception:
-            reply = [None, traceback.format_exc()]
-        print(json.dumps(reply), file=replies, flush=True)

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Answer(Exception):
-    """Ends a request early, with a status and a body."""
+    """Ends a request early, with a status, a body and perhaps headers."""
 
 
 @contextmanager
@@ -26,18 +26,22 @@ def serving(stand_in):
                 body = gzip.decompress(body)
             with lock:
                 try:
-                    status, reply = stand_in.answer(self.command, self.path, self.headers, body)
+                    status, reply, *more = stand_in.answer(
+                        self.command, self.path, self.headers, body
+                    )
                 except Answer as early:
-                    status, reply = early.args
+                    status, reply, *more = early.args
                 is_page = isinstance(reply, str)
                 content = (reply if is_page else json.dumps(reply)).encode()
             self.send_response(status)
             self.send_header("Content-Type", "text/html" if is_page else "application/json")
             self.send_header("Content-Length", str(len(content)))
+            for name, value in dict(*more).items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(content)
 
-        do_POST = do_GET
+        do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
         def log_message(self, *_):
             pass

@@ -3,14 +3,15 @@
 import json
 from urllib.parse import quote
 
-from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks import Address, Checked, RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks._commit import Commit, read_commit, shows_later_commit
 from rowline.collector.sinks.datahub import _aspects
-from rowline.collector.sinks.datahub._commit import Commit, read_commit
 from rowline.collector.sinks.datahub._urns import Urns
-from rowline.collector.sinks.http import LINEAGE_PATH, HttpClient
+from rowline.collector.sinks.http import LINEAGE_PATH, HttpClient, advice, not_the_api
 
 __all__ = ["DataHubSink"]
 
+_OPENLINEAGE = "/openapi/openlineage"
 _RESTLI = {"X-RestLi-Protocol-Version": "2.0.0"}
 _ANY_DATASET = "urn:li:dataset:(urn:li:dataPlatform:file,rowline,PROD)"
 
@@ -18,7 +19,7 @@ _ANY_DATASET = "urn:li:dataset:(urn:li:dataPlatform:file,rowline,PROD)"
 class DataHubSink:
     def __init__(self, address: Address) -> None:
         self._urns = Urns(address)
-        self._client = HttpClient(address)
+        self._client = HttpClient(address, endings=(_OPENLINEAGE + LINEAGE_PATH, _OPENLINEAGE))
 
     def send(self, event: bytes) -> None:
         # The counts and the event are each of use alone, so a refusal of one spares the other.
@@ -33,14 +34,24 @@ class DataHubSink:
         except SinkError:
             self._check_database()
             raise
-        self._client.post(f"/openapi/openlineage{LINEAGE_PATH}", event)
+        self._client.post(_OPENLINEAGE + LINEAGE_PATH, event)
         if refusal:
             raise RejectedError(f"DataHub has the event but not its row counts: {refusal}")
+
+    def check(self) -> Checked:
+        try:
+            found = self._client.ask("GET", _properties_path(_ANY_DATASET), headers=_RESTLI)
+            if "aspects" not in found:
+                raise not_the_api()
+        except SinkError as failure:
+            remedy = "give the metadata service's port, or the frontend's with /api/gms"
+            raise advice(failure, {404: remedy}) from None
+        return Checked("DataHub lets datasets be read", "the right to edit them and to post events")
 
     def _send_counts(self, commit: Commit) -> None:
         urn = self._urns.of(commit)
         self._propose(_aspects.operation(urn, commit))
-        if not _aspects.shows_later_commit(self._properties(urn), commit):
+        if not shows_later_commit(self._properties(urn), commit):
             self._propose(_aspects.properties_patch(urn, commit))
 
     def _check_database(self) -> None:
@@ -57,8 +68,7 @@ class DataHubSink:
         self._client.post("/aspects?action=ingestProposal", body, _RESTLI)
 
     def _properties(self, urn: str) -> dict[str, str]:
-        path = f"/entitiesV2/{quote(urn, safe='')}?aspects=List(datasetProperties)"
-        reply = self._client.request("GET", path, headers=_RESTLI)
+        reply = self._client.request("GET", _properties_path(urn), headers=_RESTLI)
         try:
             aspect = json.loads(reply)["aspects"]["datasetProperties"]
             return dict(aspect["value"]["customProperties"])
@@ -68,3 +78,7 @@ class DataHubSink:
 
     def close(self) -> None:
         self._client.close()
+
+
+def _properties_path(urn: str) -> str:
+    return f"/entitiesV2/{quote(urn, safe='')}?aspects=List(datasetProperties)"

@@ -3,7 +3,7 @@
 import re
 
 from rowline.collector.sinks import Address, RejectedError
-from rowline.collector.sinks.datahub._commit import Commit
+from rowline.collector.sinks._commit import Commit
 
 # The OpenLineage endpoint keeps the bucket in the name for these schemes only.
 _FILE_PLATFORMS = {

@@ -1,7 +1,7 @@
 """Gives every command its defaults from the settings, whichever module added the command."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from rowline._settings import Section, Setting, read_environment, read_file
 from rowline.errors import RowlineError
 
 _DEFAULT_FILE = Path("rowline.yml")
+_READ = "rowline.settings"
 _NOT_SETTINGS = ("help", "version", "config")
 
 # Typer has moved the classes of commands and options between releases, so they go untyped here.
@@ -24,8 +25,30 @@ def apply_settings(context: typer.Context, file: Path | None) -> dict[str, Any]:
     elif (misnamed := _DEFAULT_FILE.with_suffix(".yaml")).exists():
         raise RowlineError(f"{misnamed} is not read; rename it to {_DEFAULT_FILE}, or use --config")
     environment = read_environment(os.environ, root.names())
+    context.meta[_READ] = root, environment
     context.default_map = _defaults(context, context.command, root, {}, environment)
     return dict(context.default_map)
+
+
+def settings_by_command(
+    context: typer.Context, names: Collection[str]
+) -> dict[str, dict[str, Any]]:
+    """What each command would take from the settings for these options."""
+    root, environment = context.meta[_READ]
+
+    def walk(command: Any, section: Section, inherited: Mapping[str, Setting]) -> Iterator[Any]:
+        for name, child in _commands(command).items():
+            below = section.commands[name]
+            from_file = {**inherited, **below.settings}
+            values = {
+                flag: _value(context, option, setting, split=flag in environment)
+                for flag, option in _options(child).items()
+                if flag in names and (setting := environment.get(flag) or from_file.get(flag))
+            }
+            yield name, values
+            yield from ((f"{name} {sub}", found) for sub, found in walk(child, below, from_file))
+
+    return dict(walk(context.find_root().command, root, root.settings))
 
 
 def _options(command: Any) -> dict[str, Any]:

@@ -1,0 +1,129 @@
+"""Atlan's OpenLineage endpoint. It answers 202 at once, also for events that it then passes over.
+
+So the sink makes each event follow Atlan's rules before it is sent.
+"""
+
+import json
+import re
+import threading
+from collections import OrderedDict
+from typing import Any
+
+from rowline.collector.sinks import Address, Checked, RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks.http import LINEAGE_PATH, HttpClient, advice, not_the_api
+from rowline.collector.store.reading.loose import Json, part, parts, text
+from rowline.facets.events import PRODUCER, SCHEMA_URLS
+
+_ENDINGS = ("COMPLETE", "FAIL", "ABORT")
+_TOP_LEVEL = ("APPLICATION", "DAG", "WORKFLOW")
+_REMEMBERED_RUNS = 100_000
+_NOT_SET_UP = b"url path not configured to receive data"
+
+
+class AtlanSink:
+    def __init__(self, address: Address) -> None:
+        self._connector = address.option("connector", "generic-openlineage")
+        if not re.fullmatch(r"[a-z0-9-]+", self._connector):
+            raise address.error("option connector must be a name such as generic-openlineage")
+        route = f"/events/openlineage/{self._connector}"
+        self._path = route + LINEAGE_PATH
+        self._client = HttpClient(address, endings=(self._path, route))
+        if "/events/openlineage" in self._client.base_path:
+            raise address.error("give the tenant's URL alone, and any connector as connector=NAME")
+        self._connection = address.option("connection").strip()
+        if not self._connection:
+            raise address.error("add connection=NAME, the OpenLineage connection's name in Atlan")
+        if not address.secret("token"):
+            raise address.error("give an API token with token_env=VARIABLE or token_file=PATH")
+        self._lock = threading.Lock()
+        self._started: OrderedDict[str, bool] = OrderedDict()
+        """The runs whose START Atlan has, and whether each has a parent."""
+
+    def send(self, event: bytes) -> None:
+        document = json.loads(event, parse_constant=lambda _: None)
+        if not document.get("run"):
+            raise RejectedError("not sent, as Atlan takes only the events of runs")
+        run_id, kind = document["run"]["runId"].lower(), document.get("eventType")
+        with self._lock:
+            had_parent = self._started.get(run_id)
+        # Some producers name the parent only on START.
+        has_parent = bool(had_parent or part(document, "run", "facets", "parent"))
+        self._conform(document, has_parent)
+        if kind in _ENDINGS and had_parent is None:
+            self._post(document | {"eventType": "START"})
+            self._remember(run_id, has_parent)
+        self._post(document)
+        if kind == "START":
+            self._remember(run_id, has_parent)
+
+    def _conform(self, event: Json, has_parent: bool) -> None:
+        job, parent = event["job"], part(event, "run", "facets", "parent")
+        for each in (job, part(parent, "job"), part(parent, "root", "job")):
+            if each:
+                each["namespace"] = self._connection
+        job_type = part(job, "facets", "jobType")
+        if not has_parent and job_type.get("jobType") not in _TOP_LEVEL:
+            engine = text(part(event, "run", "facets", "processing_engine"), "name")
+            required = {
+                "_producer": PRODUCER,
+                "_schemaURL": SCHEMA_URLS["jobType"],
+                "processingType": "BATCH",
+                "integration": (engine or "openlineage").upper(),
+            }
+            facet = required | job_type | {"jobType": "APPLICATION"}
+            job["facets"] = part(job, "facets") | {"jobType": facet}
+        for dataset in parts(event, "outputs"):
+            if part(dataset, "facets", "rowline_snapshot"):
+                # Atlan puts these on the table, where they would pass for its size, and would
+                # outlast a later commit whose count is unknown.
+                part(dataset, "outputFacets").pop("outputStatistics", None)
+
+    def _remember(self, run_id: str, has_parent: bool) -> None:
+        with self._lock:
+            self._started[run_id] = has_parent
+            if len(self._started) > _REMEMBERED_RUNS:
+                self._started.popitem(last=False)
+
+    def _post(self, event: Json) -> None:
+        try:
+            reply = self._client.post(self._path, json.dumps(event).encode())
+        except UnavailableError as failure:
+            if failure.status != 401:
+                raise
+            if _NOT_SET_UP in failure.reply:
+                remedy = f"set up the connector {self._connector} in Atlan"
+            else:
+                remedy = "the API token has expired or is wrong, so replace it"
+            raise UnavailableError(f"{failure}; {remedy}") from None
+        if reply.lstrip().startswith(b"<"):
+            raise not_the_api()
+
+    def check(self) -> Checked:
+        terms = {
+            "__state": "ACTIVE",
+            "__typeName.keyword": "CONNECTION",
+            "name.keyword": self._connection,
+            "connectorName": self._connector,
+        }
+        query = {"bool": {"filter": [{"term": {k: {"value": v}}} for k, v in terms.items()]}}
+        search: dict[str, Any] = {"dsl": {"from": 0, "size": 2, "query": query}}
+        try:
+            found = self._client.ask(
+                "POST", "/api/meta/search/indexsearch", json.dumps(search).encode()
+            )
+            if "approximateCount" not in found:
+                raise not_the_api()
+        except SinkError as failure:
+            raise advice(failure, {404: "give the tenant's URL, with no path"}) from None
+        connections = parts(found, "entities")
+        if not connections:
+            raise SinkError(
+                f"the token sees no {self._connector} connection named {self._connection!r}; "
+                "create it in Atlan, or give its exact name as connection=NAME"
+            )
+        if connections[1:]:
+            raise SinkError(f"several connections are named {self._connection!r}; rename one")
+        return Checked("the token is valid, and the connection exists", "that it takes events")
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,54 @@
+"""Apache Atlas, which takes no OpenLineage. Events become DataSet and Process entities."""
+
+import threading
+
+from rowline.collector.sinks import Address, Checked, SinkError
+from rowline.collector.sinks.atlas._api import Api, TypesGoneError
+from rowline.collector.sinks.atlas._entities import entities_of
+from rowline.collector.sinks.atlas._statement import Statement
+from rowline.collector.sinks.http import advice
+
+__all__ = ["AtlasSink"]
+
+_REMEDIES = {
+    401: "give user=NAME with password_env or password_file, or a valid token",
+    403: "let the user read types, in Atlas's or Ranger's policies",
+    404: "give Atlas's URL, such as atlas+http://HOST:21000",
+}
+
+
+class AtlasSink:
+    def __init__(self, address: Address) -> None:
+        self._api = Api(address)
+        self._installed = False
+        self._installing = threading.Lock()
+        self._job_locks = [threading.Lock() for _ in range(64)]
+
+    def send(self, event: bytes) -> None:
+        said = Statement(event)
+        with self._installing:
+            if not self._installed:
+                self._api.install_types()
+                self._installed = True
+        # Two runs of a job can come at once, and each would write back only its own inputs.
+        subject = said.job or tuple(said.datasets)
+        with self._job_locks[hash(subject) % len(self._job_locks)]:
+            try:
+                self._api.write(entities_of(said, self._api))
+            except TypesGoneError:
+                self._installed = False
+                raise
+
+    def check(self) -> Checked:
+        try:
+            missing = self._api.missing_types()
+        except SinkError as failure:
+            raise advice(failure, _REMEDIES) from None
+        if missing:
+            verified = "Atlas lets the user in, and lacks rowline's types as yet"
+            return Checked(verified, "the right to create types, and to read and write entities")
+        verified = "Atlas lets the user in, and has rowline's types"
+        return Checked(verified, "the right to read and write entities")
+
+    def close(self) -> None:
+        self._api.close()

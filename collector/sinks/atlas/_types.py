@@ -1,0 +1,82 @@
+"""The type definitions that the sink installs. Atlas has none for these tables, or for any job."""
+
+from typing import Any
+
+DATASET = "rowline_dataset"
+COLUMN = "rowline_column"
+JOB = "rowline_job"
+COLUMN_LINEAGE = "rowline_column_lineage"
+VERSION = 1
+
+# Counts are text, since Atlas stores 0 for a number that is left out.
+COMMIT_ATTRIBUTES = (
+    *("format", "tableId", "commit", "version", "sequenceNumber", "committedAt", "operation"),
+    *("kind", "basis", "inserted", "updated", "deleted", "copied", "netRows", "reason"),
+    *("engine", "writerRunId"),
+)
+
+_SHARED = {"serviceType": "rowline", "typeVersion": f"{VERSION}.0"}
+
+
+def _entity(name: str, supertype: str, text: str, *attributes: str) -> dict[str, Any]:
+    definitions = [
+        {
+            "name": attribute,
+            "typeName": "array<string>" if attribute == "aliases" else "string",
+            "cardinality": "SET" if attribute == "aliases" else "SINGLE",
+            "isOptional": True,
+            "isUnique": False,
+            "isIndexable": False,
+        }
+        for attribute in attributes
+    ]
+    return _SHARED | {
+        "category": "ENTITY",
+        "name": name,
+        "description": text,
+        "superTypes": [supertype],
+        "attributeDefs": definitions,
+        **({"options": {"schemaElementsAttribute": "columns"}} if name == DATASET else {}),
+    }
+
+
+DEFINITIONS: dict[str, list[dict[str, Any]]] = {
+    "entityDefs": [
+        _entity(
+            DATASET,
+            "DataSet",
+            "An OpenLineage dataset, with the row changes of its latest commit",
+            *("namespace", "aliases", "schemaSource", "lifecycleStateChange", *COMMIT_ATTRIBUTES),
+        ),
+        _entity(COLUMN, "DataSet", "A top-level column", "dataType"),
+        _entity(
+            JOB,
+            "Process",
+            "An OpenLineage job, with all that its runs have read and written",
+            *("namespace", "lastRunId", "lastRunState", "lastRunAt"),
+        ),
+        _entity(COLUMN_LINEAGE, "Process", "How a job fills one column"),
+    ],
+    "relationshipDefs": [
+        _SHARED
+        | {
+            "category": "RELATIONSHIP",
+            "name": "rowline_dataset_columns",
+            # Under COMPOSITION, a column that leaves the schema would be deleted with its lineage.
+            "relationshipCategory": "AGGREGATION",
+            "propagateTags": "NONE",
+            "endDef1": {
+                "type": DATASET,
+                "name": "columns",
+                "isContainer": True,
+                "cardinality": "SET",
+            },
+            "endDef2": {
+                "type": COLUMN,
+                "name": "dataset",
+                "isContainer": False,
+                "cardinality": "SINGLE",
+            },
+        }
+    ],
+}

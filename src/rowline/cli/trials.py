@@ -1,0 +1,174 @@
+"""How `rowline check` tries each kind of thing. A trial says what it saw, or raises.
+
+Trials run in threads, where imports can deadlock, so this module makes all of its own at once.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from itertools import islice
+from pathlib import Path
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from rowline.collector.address import Address
+from rowline.collector.collector import Collector
+from rowline.collector.folders import require_writable
+from rowline.collector.kafka.check import check_topic
+from rowline.collector.kafka.topic import Topic
+from rowline.collector.kafka.writer import Writer
+from rowline.collector.queues.embedded import FILE_NAME as QUEUE
+from rowline.collector.routes import open_routes
+from rowline.collector.sinks import CheckableSink, Checked
+from rowline.collector.store.database import Database, first_line
+from rowline.collector.store.store import FILE_NAME as STORE
+from rowline.collector.store.store import store_url
+from rowline.emitters.storage import Storage, typed_location
+from rowline.emitters.table import Table
+from rowline.emitters.watch.cursors import FILE_NAME as CURSORS
+from rowline.emitters.watch.cursors import Cursors, _connect
+from rowline.emitters.watch.rules import Rules
+from rowline.emitters.watch.sources import Failure, open_source
+from rowline.errors import RowlineError
+
+MAX_TABLES = 20
+
+_PASSWORD = re.compile(r"(?<=://)[^/@:]*:.*@")
+
+
+def name_of(url: str) -> str:
+    try:
+        return Address(url).name
+    except RowlineError:
+        # Any part of a URL that cannot be read may be a secret.
+        scheme = re.match(r"[a-z0-9+]+://", url.strip())
+        return f"{scheme[0] if scheme else ''}..."
+
+
+def without_secrets(location: str) -> str:
+    return _PASSWORD.sub("", location).partition("?")[0] if "://" in location else location
+
+
+def sink(url: str, has_twin: bool) -> Checked:
+    with open_routes([url, url] if has_twin else [url]) as (route,):
+        if isinstance(route.sink, CheckableSink):
+            return route.sink.check()
+    return Checked("its options are valid", "its receiver, as this sink has no check")
+
+
+def queue(url: str) -> Checked:
+
+    address = Address(url)
+    if address.scheme != "kafka":
+        raise RowlineError("give kafka://HOST:PORT/TOPIC, or nothing for the embedded queue")
+    with closing(Topic(address)) as topic, closing(Writer(address, topic)):
+        address.refuse_unknown_options()
+        checked = check_topic(topic, ("READ", "WRITE"))
+    groups = "the right to its consumer groups"
+    return Checked(checked.verified, ", and ".join(filter(None, (checked.unverified, groups))))
+
+
+def store(url: str) -> Checked:
+
+    address = Address(url)
+    with closing(Database(address)) as database:
+        address.refuse_unknown_options()
+        return Checked(database.check())
+
+
+def state(folder: Path) -> Checked:
+
+    seen = require_writable(folder, folder=True)
+    for file in folder.glob("*.db"):
+        require_writable(file, folder=False)
+    opened = [name for name in (QUEUE, CURSORS, STORE) if (folder / name).exists()]
+    try:
+        with ExitStack() as stack:
+            if QUEUE in opened:
+                stack.enter_context(Collector(folder))
+            if CURSORS in opened:
+                stack.enter_context(closing(Cursors(folder)))
+            if STORE in opened:
+                store(store_url(folder / STORE))
+    except RowlineError as error:
+        remedy = "restore the file, or give another --state"
+        raise RowlineError(_with_remedy(str(error), remedy)) from None
+    return Checked(f"{seen}; opened {', '.join(opened)}" if opened else seen)
+
+
+def cursors(url: str) -> Checked:
+
+    engine = _connect(Path(), url)
+    try:
+        engine.connect().close()
+    except SQLAlchemyError as error:
+        cause = first_line(error)
+        # A password with an @ in it is read as part of the host, which the driver then quotes.
+        cause = "cannot connect" if url.count("@") > 1 else cause
+        raise RowlineError(f"{cause}; check the URL's host, database, user and password") from None
+    finally:
+        engine.dispose()
+    return Checked("PostgreSQL lets the user in", "the right to create and write tables")
+
+
+def evidence(text: str) -> Checked:
+
+    location = typed_location(_plain(text))
+    if location.startswith("/"):
+        return Checked(require_writable(Path(location), folder=True))
+    try:
+        Storage([location]).children(location)
+    except RowlineError as error:
+        raise RowlineError(_with_remedy(str(error), "check its spelling and credentials")) from None
+    return Checked("it can be listed", "the right to write there")
+
+
+def tables(
+    text: str, include: Sequence[str], exclude: Sequence[str], allow_roots: Sequence[str]
+) -> Checked:
+
+    allowed = [typed_location(root) for root in allow_roots]
+    source = open_source(_plain(text), Rules(include, exclude), allowed)
+    wanted = (
+        each
+        for each in source.discover()
+        if isinstance(each, Failure) or source.covers(each.name or each.root)
+    )
+    problems, count = [], 0
+    try:
+        found = list(islice(wanted, MAX_TABLES + 1))
+    except RowlineError as error:
+        raise RowlineError(_with_remedy(str(error), "check its spelling and credentials")) from None
+    for each in found[:MAX_TABLES]:
+        if isinstance(each, Failure):
+            problems.append(f"{each.label}: {each.error}")
+            continue
+        try:
+            table = Table(each.name or each.root, allowed)
+            with table.naming_errors():
+                table.log.schema()
+            count += 1
+        except RowlineError as error:
+            problems.append(str(error))
+    if problems:
+        remedy = "check the credentials and the files, or pass over it with --exclude"
+        more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
+        raise RowlineError(_with_remedy(problems[0], remedy) + more)
+    if not count:
+        return Checked(
+            "it can be listed, and holds no table yet", "that this is the place you mean"
+        )
+    read = f"read the log of {count} table{'s' * (count > 1)}"
+    return Checked(read, "the other tables" if found[MAX_TABLES:] else "")
+
+
+def _with_remedy(problem: str, remedy: str) -> str:
+    """A message that has a remedy of its own gives it after a semicolon."""
+    return problem if ";" in problem else f"{problem}; {remedy}"
+
+
+def _plain(location: str) -> str:
+    """Errors quote the location, so one with a signature in it goes no further."""
+    if without_secrets(location) != location:
+        raise RowlineError("a URL cannot hold a password or a query; set those in the environment")
+    return location
