@@ -86,6 +86,8 @@ class Change:
     doubt: str | None = None
     # What the writer left on record, best first. The diff checks each against the totals.
     testimony: Sequence[Callable[[Totals], RowChanges | None]] = ()
+    # It shares nothing with the walk: it can be pickled, or diffed later in another thread.
+    portable: bool = False
 
     def file_counts(self) -> FileCounts:
         added = [after.size for before, after in self.files if after and not before]

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import takewhile
+from stat import S_ISREG
 from typing import IO, Any, NamedTuple, cast
 from urllib.parse import quote, unquote
 
@@ -73,6 +74,11 @@ class Storage:
         self._options = options or {}
         self._stores: dict[str, Any] = {}
         self._absent: tuple[str, str, int] | None = None
+        self._inside: tuple[tuple[str, int, int, int], ...] = ()
+
+    def arguments(self) -> tuple[list[str], dict[str, Any]]:
+        """What makes the same storage in another process. It may hold credentials."""
+        return self._roots, dict(self._options)
 
     def renew(self, options: Mapping[str, Any]) -> None:
         """Take the credentials that a catalog has just vended."""
@@ -80,15 +86,39 @@ class Storage:
             self._options, self._stores = options, {}
 
     def allows(self, location: str) -> bool:
-        real = _real(location) if "\0" not in location else ""
+        if "\0" in location:
+            return False
+        return self._is_plainly_inside(location) or self._resolves_inside(location)
+
+    def _resolves_inside(self, location: str) -> bool:
+        real = _real(location)
         return any(is_within(real, root) for root in self._roots)
+
+    def _is_plainly_inside(self, location: str) -> bool:
+        """Whether it is a file, and no link, in the very folder that last proved to be inside.
+
+        Following every link of a path costs more than reading a small log file.
+        """
+        if not location.startswith("/"):
+            return False
+        folder = location.rpartition("/")[0]
+        try:
+            found, mode = os.stat(folder), os.lstat(location).st_mode
+        except OSError:
+            return False
+        identity = (folder, found.st_dev, found.st_ino, found.st_ctime_ns)
+        if identity not in self._inside:
+            if not self._resolves_inside(folder):
+                return False
+            self._inside = (identity, *self._inside[:1])
+        return S_ISREG(mode)
 
     def read(self, location: str) -> bytes:
         with self._reach(location) as (store, key):
             if store:
                 return bytes(store.get(key).bytes())
-            with open(key, "rb") as file:
-                return file.read()
+            with open(key, "rb", buffering=0) as file:
+                return file.readall()
 
     def read_range(self, location: str, offset: int, length: int) -> bytes:
         """Up to `length` bytes; fewer where the file ends first."""

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from rowline.emitters import backfill
 from rowline.emitters.catalogs import CatalogTable, open_catalog
 from rowline.emitters.diff import diff
 from rowline.emitters.emitter import Emitter, Entry, TableLog, installed, sql_name
@@ -15,6 +17,8 @@ from rowline.emitters.span import Span
 from rowline.emitters.storage import Storage, typed_location
 from rowline.errors import RowlineError
 from rowline.facets.commit import Commit
+
+Engine = Literal["local", "spark"]
 
 NO_TABLE = (
     "no Delta or Iceberg table here; give the folder that holds _delta_log/ or metadata/, "
@@ -46,11 +50,22 @@ class Table:
     def sql_name(self) -> str | None:
         return self.listed and sql_name(self.listed.name.removeprefix("unity:").split("."))
 
-    def commits(self, span: Span, key: Sequence[str] = ()) -> Iterator[Commit]:
+    def planned(self) -> int | None:
+        """How many commits the walk under way will give, where its log says."""
+        return getattr(self.log, "planned", None)
+
+    def commits(
+        self, span: Span, key: Sequence[str] = (), engine: Engine = "local"
+    ) -> Iterator[Commit]:
         with self.naming_errors():
             columns = Key(key, self.log.schema()) if key else None
-            for entry in self.log.entries(span):
-                yield resolve(self.storage, entry, columns)
+            entries, one = self.log.entries(span), partial(resolve, self.storage, key=columns)
+            if engine == "spark":
+                from rowline.emitters import spark
+
+                yield from spark.resolve_all(entries, one, self.storage, keyed=bool(key))
+            else:
+                yield from backfill.resolve_all(entries, one, keyed=bool(key))
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:

@@ -54,6 +54,7 @@ def describe(
         ids_in_doubt=None if _new_ids_mean_new_rows(info, version, touched) else UNPROMISED,
         doubt=doubt,
         testimony=witnesses,
+        portable=True,
     )
 
 

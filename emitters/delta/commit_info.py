@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 from typing import Any
 
 from rowline.emitters.change import Totals, total
@@ -9,6 +10,7 @@ from rowline.emitters.delta.actions import Actions
 from rowline.facets.commit import RowChanges, Stamp, Writer
 
 _LAST_MILLISECOND = 253402300799999  # of the year 9999
+_NUMBER = re.compile(r"-?[0-9]{1,19}")
 _MERGED = ("Inserted", "Updated", "Deleted")
 
 
@@ -21,8 +23,11 @@ class CommitInfo:
         self.verb = (self.operation or "").upper()
 
     def timestamp(self) -> int | None:
-        times = (_number(self._info.get(name)) for name in ("inCommitTimestamp", "timestamp"))
-        return next((t for t in times if t is not None and 0 <= t <= _LAST_MILLISECOND), None)
+        for name in ("inCommitTimestamp", "timestamp"):
+            millis = _number(self._info.get(name))
+            if millis is not None and 0 <= millis <= _LAST_MILLISECOND:
+                return millis
+        return None
 
     def writer(self) -> Writer:
         info = self._info
@@ -66,8 +71,10 @@ class CommitInfo:
     def metric(self, *names: str) -> int | None:
         """Spark writes numDeletedRows, and delta-rs num_deleted_rows."""
         metrics = _mapping(self._info.get("operationMetrics"))
-        spellings = (s for n in names for s in (n, re.sub("([A-Z])", r"_\1", n).lower()))
-        return next((_number(metrics[s]) for s in spellings if s in metrics), None)
+        for spelling in _spellings(names):
+            if spelling in metrics:
+                return _number(metrics[spelling])
+        return None
 
     def claims_more_than(self, actions: Actions) -> bool:
         """Whether the metrics tell of rows that the actions cannot account for."""
@@ -114,6 +121,11 @@ class CommitInfo:
         )
 
 
+@cache
+def _spellings(names: tuple[str, ...]) -> list[str]:
+    return [s for name in names for s in (name, re.sub("([A-Z])", r"_\1", name).lower())]
+
+
 def _mapping(value: Any) -> dict[str, Any]:
     """An object, or one written as JSON text."""
     if isinstance(value, str):
@@ -125,8 +137,8 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str | None:
-    return str(value)[:1000] or None if isinstance(value, str | int) else None
+    return str(value)[:1000] or None if isinstance(value, (str, int)) else None
 
 
 def _number(value: Any) -> int | None:
-    return int(value) if re.fullmatch(r"-?[0-9]{1,19}", str(value)) else None
+    return int(value) if _NUMBER.fullmatch(str(value)) else None

@@ -35,6 +35,7 @@ class DeltaLog:
         self.storage, self.root, self.listing = storage, root, listing
         self._log = f"{root}/_delta_log"
         self._statistics = False
+        self.planned: int | None = None
 
     def table_id(self) -> str | None:
         return self.table_id_at(self.listing.latest)
@@ -50,6 +51,11 @@ class DeltaLog:
             raise RowlineError("a Delta table has no branches; leave out --branch")
         self._statistics = span.statistics
         versions = select(span, self.listing.latest + 1, self._version, self._times)
+        # A run of missing versions is one entry.
+        present = self.listing.commits
+        self.planned = sum(
+            v in present or v - 1 in present or v == versions.start for v in versions
+        )
         if versions:
             yield from self.walk(self.snapshot(versions.start - 1), versions[-1])
 

@@ -1,5 +1,6 @@
 """The state of a Delta table at one version."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote
@@ -31,12 +32,17 @@ _READER_FEATURES = {
     "variantType-preview",
 }
 
+# A relative path with nothing to decode or to resolve.
+_PLAIN = re.compile(r"(?:[\w=-][\w=.-]*/)*[\w=-][\w=.-]*")
+
 # A file before and after a commit, as its `add` actions.
 Pair = tuple[FileAction | None, FileAction | None]
 
 
 def resolve(root: str, path: str) -> str:
     """The location of a file that the log names by a URI, absolute or relative."""
+    if _PLAIN.fullmatch(path) and not root.endswith("/"):
+        return f"{root}/{path}"
     scheme, _, rest = split(path)
     if scheme and rest.startswith("/"):
         return canonical(unquote(path))

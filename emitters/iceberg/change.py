@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 from rowline.emitters.change import DataFile, FileChange
 from rowline.emitters.errors import damaged
-from rowline.emitters.iceberg.deletes import Deletes, is_vector
+from rowline.emitters.iceberg.deletes import Deletes, is_lone_vector
 from rowline.emitters.iceberg.manifests import (
     EQUALITY_DELETES,
     ContentFile,
@@ -108,12 +107,11 @@ def _data_file(
 ) -> DataFile | None:
     if file is None:
         return None
-    lone_vector = len(applying) == 1 and is_vector(applying[0])
     return deletes.table.data_file(
         file,
         fresh=fresh and not file.stores_ids,
-        deleted=partial(deletes.positions, file, applying) if applying else None,
-        deleted_count=applying[0].record_count if lone_vector else None,
+        deleted=deletes.reader(file, applying) if applying else None,
+        deleted_count=applying[0].record_count if is_lone_vector(applying) else None,
     )
 
 

@@ -1,7 +1,8 @@
 """Which rows of a data file a snapshot has deleted: by vector, by position or by equality."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pyroaring import BitMap64
@@ -17,6 +18,7 @@ from rowline.emitters.iceberg.manifests import (
 from rowline.emitters.iceberg.paths import path_key
 from rowline.emitters.iceberg.schema import reserved
 from rowline.emitters.iceberg.table import IcebergTable
+from rowline.emitters.storage import Storage
 
 if TYPE_CHECKING:
     from rowline.emitters.iceberg.equality import Matcher
@@ -29,6 +31,20 @@ _POSITION_COLUMNS = (
 
 def is_vector(delete: ContentFile) -> bool:
     return delete.file_format == "puffin"
+
+
+def is_lone_vector(deletes: Sequence[ContentFile]) -> bool:
+    return len(deletes) == 1 and is_vector(deletes[0])
+
+
+def _read_vector(storage: Storage, location: str, vector: ContentFile) -> BitMap64:
+    with decoding("deletion vector in", location):
+        if vector.offset is None or vector.length is None or min(vector.offset, vector.length) < 0:
+            raise ValueError("its manifest gives no place in the file")
+    # Not every writer puts a Puffin footer behind the blobs, so the offset is all that counts.
+    blob = storage.read_range(location, vector.offset, vector.length)
+    with decoding("deletion vector in", location):
+        return bitmaps.parse_blob(blob, vector.record_count)
 
 
 class Deletes:
@@ -65,11 +81,19 @@ class Deletes:
         """The path keys of the data files that a vector or a position delete file is for."""
         return [delete.target] if delete.target else self._position_file(delete)
 
+    def reader(self, file: ContentFile, deletes: Sequence[ContentFile]) -> Callable[[], BitMap64]:
+        """What reads the deleted positions. Only that of a lone vector works apart from us."""
+        return (
+            self._vector(deletes[0])
+            if is_lone_vector(deletes)
+            else partial(self.positions, file, deletes)
+        )
+
     def positions(self, file: ContentFile, deletes: Sequence[ContentFile]) -> BitMap64:
         deleted = BitMap64()
         for delete in deletes:
             if is_vector(delete):
-                deleted |= self._vector(delete)
+                deleted |= self._vector(delete)()
             elif delete.content != EQUALITY_DELETES:
                 hit = self._position_file(delete).get(path_key(file.path), BitMap64())
                 deleted |= hit & bitmaps.span(0, file.record_count)
@@ -84,19 +108,8 @@ class Deletes:
             self._positions.pop(file.path, None)
             self._matched.pop(file, None)
 
-    def _vector(self, vector: ContentFile) -> BitMap64:
-        location = self.table.locate(vector.path)
-        with decoding("deletion vector in", location):
-            if (
-                vector.offset is None
-                or vector.length is None
-                or min(vector.offset, vector.length) < 0
-            ):
-                raise ValueError("its manifest gives no place in the file")
-        # Not every writer puts a Puffin footer behind the blobs, so the offset is all that counts.
-        blob = self.table.storage.read_range(location, vector.offset, vector.length)
-        with decoding("deletion vector in", location):
-            return bitmaps.parse_blob(blob, vector.record_count)
+    def _vector(self, vector: ContentFile) -> Callable[[], BitMap64]:
+        return partial(_read_vector, self.table.storage, self.table.locate(vector.path), vector)
 
     def _position_file(self, delete: ContentFile) -> dict[str, BitMap64]:
         if delete.path not in self._positions:

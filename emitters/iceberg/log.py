@@ -42,6 +42,7 @@ class IcebergLog:
         self.manifests = Manifests(storage, self.table.locate)
         self._deletes = Deletes(self.table, self.manifests)
         self._first_snapshots: dict[int, bool] = {}
+        self.planned: int | None = None
         if earlier and earlier.table_id() == self.table_id():
             self.manifests, self._deletes = earlier.manifests, earlier._deletes
             self.manifests.locate, self._deletes.table = self.table.locate, self.table
@@ -64,6 +65,7 @@ class IcebergLog:
             partial(self._place, places, branch),
             lambda: [(place, from_millis(step.timestamp_ms)) for place, step in enumerate(steps)],
         )
+        self.planned = len(chosen)
         main = steps if branch == "main" else self._main_steps()
         on_main = {step.after for step in main if step.kind == "snapshot"}
         for step in steps[chosen.start : chosen.stop]:
@@ -245,6 +247,8 @@ class IcebergLog:
             ids_in_doubt=summary.ids_in_doubt(own) if own else None,
             identifier=table.identifier(schema_id),
             testimony=testimony,
+            # Delete files are cached from one commit to the next. Only a vector has a count.
+            portable=not any(f and f.deleted and f.deleted_count is None for p in files for f in p),
         )
         return change, gone
 

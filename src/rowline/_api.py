@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
     from openlineage.client.event_v2 import DatasetEvent, JobEvent, RunEvent
@@ -29,6 +31,7 @@ class EventOptions(Selection, total=False):
     alias: str | Sequence[str]
     namespace: str
     evidence: Location | None
+    engine: Literal["local", "spark"]
 
 
 def log(table: Location, **options: Unpack[Selection]) -> Iterator[Commit]:
@@ -38,10 +41,12 @@ def log(table: Location, **options: Unpack[Selection]) -> Iterator[Commit]:
     identify a row where the table has no row ids.
     """
     check_options(options, Selection)
-    return _commits(table, options)[1]
+    return open_history(table, options)[1]
 
 
-def _commits(table: Location, options: Selection) -> tuple[Table, Iterator[Commit]]:
+def open_history(
+    table: Location, options: Selection, engine: Literal["local", "spark"] = "local"
+) -> tuple[Table, Iterator[Commit]]:
     from rowline.emitters.span import Span, parse_bound
 
     span = Span(
@@ -50,14 +55,14 @@ def _commits(table: Location, options: Selection) -> tuple[Table, Iterator[Commi
         options.get("branch"),
     )
     opened = open_table(table, options.get("allow_root", ()))
-    return opened, opened.commits(span, many(options.get("key")))
+    return opened, opened.commits(span, many(options.get("key")), engine)
 
 
 def events(table: Location, **options: Unpack[EventOptions]) -> Iterator[RunEvent]:
     """A START and a COMPLETE for each of the table's commits, as openlineage-python objects."""
     from rowline.facets.classes import run_event
 
-    return map(run_event, _plain_events(table, options))
+    return map(run_event, _plain_events(table, options)[1])
 
 
 def emit(table: Location, sink: str | Sequence[str], **options: Unpack[EventOptions]) -> int:
@@ -89,10 +94,17 @@ def _encode(event: Any) -> bytes:
 
 
 def encoded_events(table: Location, options: EventOptions) -> Iterator[bytes]:
-    return map(_encode, _plain_events(table, options))
+    return open_events(table, options)[1]
 
 
-def _plain_events(table: Location, options: EventOptions) -> Iterator[dict[str, Any]]:
+def open_events(table: Location, options: EventOptions) -> tuple[Table, Iterator[bytes]]:
+    import msgspec
+
+    opened, plain = _plain_events(table, options)
+    return opened, map(msgspec.json.encode, plain)
+
+
+def _plain_events(table: Location, options: EventOptions) -> tuple[Table, Iterator[dict[str, Any]]]:
     from rowline.emitters.evidence import EvidenceFolder
     from rowline.emitters.storage import typed_location
     from rowline.facets.events import DEFAULT_NAMESPACE, run_events
@@ -103,9 +115,12 @@ def _plain_events(table: Location, options: EventOptions) -> Iterator[dict[str, 
     namespace = options.get("namespace") or DEFAULT_NAMESPACE
     folder = options.get("evidence")
     save = EvidenceFolder(typed_location(folder)).save_row_ids if folder else None
-    opened, commits = _commits(table, options)
+    engine = options.get("engine") or "local"
+    if engine not in ("local", "spark"):
+        raise RowlineError(f"there is no engine {engine!r}; use local or spark")
+    opened, commits = open_history(table, options, engine)
     aliases += [opened.listed.symlink] if opened.listed else []
-    return (
+    return opened, (
         event
         for commit in commits
         for event in run_events(commit, namespace=namespace, aliases=aliases, save=save)

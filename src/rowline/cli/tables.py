@@ -1,5 +1,6 @@
 """The commands that read tables."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -7,6 +8,12 @@ import typer
 from rowline import _api
 from rowline.cli import options
 from rowline.cli.demo import demo
+from rowline.cli.progress import track
+
+
+class Engine(StrEnum):
+    local = "local"
+    spark = "spark"
 
 
 def register(app: typer.Typer) -> None:
@@ -33,13 +40,16 @@ def log(
     from rowline.cli.history import show_history
     from rowline.facets.events import commit_record
 
-    commits = _api.log(
-        table, from_=from_, to=to, key=key or (), branch=branch, allow_root=allow_root or ()
+    selection = _api.Selection(
+        from_=from_, to=to, key=key or (), branch=branch, allow_root=allow_root or ()
     )
-    records = map(commit_record, commits)
-    if format == "jsonl":
-        options.write_lines(map(msgspec.json.encode, records))
-    elif not show_history(Console(soft_wrap=True), records):
+    opened, commits = _api.open_history(table, selection)
+    with track(map(commit_record, commits), "commits", opened.planned, printing=True) as records:
+        if format == "jsonl":
+            options.write_lines(map(msgspec.json.encode, records))
+            return
+        shown = show_history(Console(soft_wrap=True), records)
+    if not shown:
         typer.echo("No commits" + (" in that range." if from_ or to else " yet."), err=True)
 
 
@@ -60,12 +70,15 @@ def emit(
     ] = None,
     namespace: options.Namespace = "rowline",
     evidence: options.Evidence = None,
+    engine: Annotated[
+        Engine, typer.Option(help="Where the row diffs run: on all cores here, or on Spark.")
+    ] = Engine.local,
 ) -> None:
     """Turn a table's commits into OpenLineage events.
 
     Example: rowline emit ./lake/orders --sink marquez+http://localhost:5000
     """
-    events = _api.encoded_events(
+    opened, events = _api.open_events(
         table,
         _api.EventOptions(
             from_=from_,
@@ -76,12 +89,20 @@ def emit(
             alias=alias or (),
             namespace=namespace,
             evidence=evidence,
+            engine=engine.value,
         ),
     )
-    if sink:
-        typer.echo(f"Sent {_api.send(events, sink):,} events.", err=True)
-    else:
-        options.write_lines(events)
+
+    def planned() -> int | None:
+        commits = opened.planned()
+        return commits and 2 * commits
+
+    with track(events, "events", planned, printing=not sink) as counted:
+        if not sink:
+            options.write_lines(counted)
+            return
+        sent = _api.send(counted, sink)
+    typer.echo(f"Sent {sent:,} events.", err=True)
 
 
 def doctor(
