@@ -107,14 +107,14 @@ def _conform_all(
 ) -> list[pa.Array]:
     try:
         return [
-            _absent(column, file, length) if array is None else _conform(array, column, file)
+            _absent(column, file, length) if array is None else conform(array, column, file)
             for array, column in zip(arrays, columns, strict=True)
         ]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
         raise Unknowable("a column's stored values do not fit its type in the schema") from None
 
 
-def _conform(array: pa.Array, column: Column, file: DataFile) -> pa.Array:
+def conform(array: pa.Array, column: Column, file: DataFile) -> pa.Array:
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     target = arrow_type(column)
@@ -135,6 +135,9 @@ def _conform(array: pa.Array, column: Column, file: DataFile) -> pa.Array:
     return array.cast(target)
 
 
+_conform = conform
+
+
 def _conform_struct(array: pa.Array, column: Column, file: DataFile) -> pa.Array:
     if not pa.types.is_struct(array.type):
         raise pa.ArrowTypeError
@@ -151,7 +154,7 @@ def _conform_list(array: pa.Array, column: Column, file: DataFile) -> pa.Array:
     ends = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
     values, nulls = pc.list_flatten(array), array.is_null()
     if column.value_type == "list":
-        return pa.ListArray.from_arrays(ends, _conform(values, column.fields[0], file), mask=nulls)
+        return pa.ListArray.from_arrays(ends, conform(values, column.fields[0], file), mask=nulls)
     if not pa.types.is_struct(values.type):
         raise pa.ArrowTypeError
     keys, items = _conform_all(values.flatten(), column.fields, file, len(values))

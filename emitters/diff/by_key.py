@@ -1,14 +1,16 @@
-"""The diff by key, for rows without ids. DuckDB joins them, and spills to disk when it must."""
+"""The diff by key, for rows without ids. DuckDB joins any key, and spills to disk if it must."""
 
 import tempfile
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import duckdb
 import pyarrow as pa
 from msgspec.structs import replace
 
 from rowline.emitters.change import Change, Column
-from rowline.emitters.diff.movement import Movement, Rows
+from rowline.emitters.diff import by_integer_key
+from rowline.emitters.diff.by_integer_key import Side
+from rowline.emitters.diff.movement import Movement
 from rowline.emitters.errors import Unknowable
 from rowline.emitters.projection import read_rows
 from rowline.emitters.storage import Storage
@@ -16,7 +18,10 @@ from rowline.errors import RowlineError
 from rowline.facets.commit import RowChanges
 from rowline.facets.schema import counterparts
 
-MEMORY_LIMIT = "1GB"
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+MEMORY_BYTES = 1_000_000_000
 
 CHANGED_KEYS = "by key, a row whose key was changed counts as one delete and one insert"
 
@@ -30,24 +35,14 @@ def diff_by_key(
     if change.before.columns is None or change.after.columns is None:
         raise Unknowable("the schema at this version is gone with the cleaned log")
     new = change.after.columns
-    same_key = " AND ".join(f"l.{k} IS NOT DISTINCT FROM a.{k}" for k in _expressions(new, key))
-    same_row = " AND ".join(f"l.c{n} IS NOT DISTINCT FROM a.c{n}" for n in range(len(new)))
-    sides = {
-        "l": (movement.left, _as_stored(new, change.before.columns)),
-        "a": (movement.arrived, _as_stored(new, new)),
-    }
-    try:
-        with tempfile.TemporaryDirectory(prefix="rowline-") as spill, _connect(spill) as database:
-            left, arrived = (_load(database, storage, name, *side) for name, side in sides.items())
-            duplicates = sum(_duplicates(database, name, _expressions(new, key)) for name in sides)
-            if duplicates:
-                raise Unknowable(f"the key is not unique (duplicate keys: {duplicates})")
-            [(matched, copied)] = database.sql(
-                f"SELECT count(*), count(*) FILTER ({same_row}) FROM l JOIN a ON {same_key}"
-            ).fetchall()
-    except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
-        cause = str(error).partition("\n")[0]
-        raise RowlineError(f"the diff by key ran out of room ({cause}); see TMPDIR") from error
+    old_side = Side(movement.left, _as_stored(new, change.before.columns))
+    new_side = Side(movement.arrived, _as_stored(new, new))
+    counts = None
+    if len(key) == len(key[0]) == 1:
+        place = [column.name for column in new].index(key[0][0])
+        counts = by_integer_key.join(storage, old_side, new_side, place, MEMORY_BYTES * 6 // 10)
+    matched, copied = counts or _join(storage, old_side, new_side, _expressions(new, key))
+    left, arrived = old_side.size, new_side.size
     return RowChanges(
         basis="key",
         inserted=arrived - matched,
@@ -58,10 +53,36 @@ def diff_by_key(
     )
 
 
-def _connect(spill: str) -> duckdb.DuckDBPyConnection:
+def _join(storage: Storage, left: Side, arrived: Side, key: Sequence[str]) -> tuple[int, int]:
+    """How many keys are on both sides, and how many of those rows are equal."""
+    import duckdb
+
+    values = [f"c{n}" for n in range(len(left.columns))]
+    same_key, same_row = (
+        " AND ".join(f"l.{each} IS NOT DISTINCT FROM a.{each}" for each in columns)
+        for columns in (key, values)
+    )
+    try:
+        with tempfile.TemporaryDirectory(prefix="rowline-") as spill, _connect(spill) as database:
+            _load(database, storage, "l", left)
+            _load(database, storage, "a", arrived)
+            if duplicates := sum(_duplicates(database, name, key) for name in "la"):
+                raise Unknowable(f"the key is not unique (duplicate keys: {duplicates})")
+            [(matched, copied)] = database.sql(
+                f"SELECT count(*), count(*) FILTER ({same_row}) FROM l JOIN a ON {same_key}"
+            ).fetchall()
+    except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+        cause = str(error).partition("\n")[0]
+        raise RowlineError(f"the diff by key ran out of room ({cause}); see TMPDIR") from error
+    return matched, copied
+
+
+def _connect(spill: str) -> "DuckDBPyConnection":
+    import duckdb
+
     database = duckdb.connect(
         config={
-            "memory_limit": MEMORY_LIMIT,
+            "memory_limit": f"{MEMORY_BYTES}B",
             "temp_directory": spill,
             # Each thread needs its own share of the limit.
             "threads": 2,
@@ -108,26 +129,16 @@ def _expressions(columns: Sequence[Column], key: Sequence[tuple[str, ...]]) -> l
     return result
 
 
-def _load(
-    database: duckdb.DuckDBPyConnection,
-    storage: Storage,
-    table: str,
-    moved: Sequence[Rows],
-    columns: Sequence[Column],
-) -> int:
-    count = 0
-    for file, positions, _ in moved:
+def _load(database: "DuckDBPyConnection", storage: Storage, table: str, side: Side) -> None:
+    created = False
+    for file, positions, _ in side.moved:
         assert positions is not None
-        for _, arrays in read_rows(storage, file, columns, positions):
-            batch = database.from_arrow(pa.table(arrays, [column.name for column in columns]))
-            if count:
-                batch.insert_into(table)
-            else:
-                batch.create(table)
-            count += len(arrays[0])
-    return count
+        for _, arrays in read_rows(storage, file, side.columns, positions):
+            batch = database.from_arrow(pa.table(arrays, [column.name for column in side.columns]))
+            (batch.insert_into if created else batch.create)(table)
+            created = True
 
 
-def _duplicates(database: duckdb.DuckDBPyConnection, table: str, key: Sequence[str]) -> int:
+def _duplicates(database: "DuckDBPyConnection", table: str, key: Sequence[str]) -> int:
     groups = f"SELECT 1 FROM {table} GROUP BY {', '.join(key)} HAVING count(*) > 1"
     return int(database.sql(f"SELECT count(*) FROM ({groups})").fetchall()[0][0])

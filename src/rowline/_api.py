@@ -75,11 +75,11 @@ def send(
     sink: str | Sequence[str],
 ) -> int:
     """Send events, or a file of them, to one sink URL or several, and return how many."""
-    from rowline.collector.event_files import read_events
     from rowline.collector.send import send as send_encoded
+    from rowline.collector.send import send_files
 
     if isinstance(events, str | os.PathLike):
-        return send_encoded(read_events([os.fspath(events)]), many(sink))
+        return send_files([os.fspath(events)], many(sink))
     return send_encoded(map(_encode, events), many(sink))
 
 

@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import tempfile
 from decimal import Decimal
+from random import Random
 
 import pyarrow as pa
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from pyiceberg.catalog.sql import SqlCatalog
 
 import rowline
+from rowline.emitters import cores
 from rowline.emitters.diff import by_key
 from rowline.emitters.iceberg.equality import _Tuples
 from support.expected import counts, difference, sizes
@@ -109,6 +111,35 @@ def test_pyiceberg_file_swaps(random):
         assert [counts(c.rows) for c in rowline.log(table.location(), key="k1,k2")] == expected
 
 
+FLAT = {name: CHOICES[name] for name in ("number", "price", "at", "blob")} | {
+    "k2": [None, "", "a", "A"],
+    "number": [None, NAN, 0.0, -0.0, 1.5],
+}
+
+
+@pytest.mark.parametrize(
+    "keys", [range(-20, 20), [-(2**63), -1, 0, 2**63 - 1, *range(9, 2**40, 2**35)], [None, 0, 1]]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_one_integer_key_over_flat_columns(tmp_path, monkeypatch, keys, seed):
+    """Close and far-flung keys need no DuckDB. A null key does, and gives the same answers."""
+    if None not in keys:
+        monkeypatch.setattr(by_key, "_join", None)
+    monkeypatch.setattr(cores, "THREAD_BYTES", 0)
+    random, state, expected = Random(seed), {}, []
+    schema = pa.schema(SCHEMA.field(name) for name in ("k1", *FLAT))
+    for _ in range(5):
+        before, state = state, {}
+        for key in random.sample(list(keys), random.randint(len(keys) // 2, len(keys))):
+            row = before.get(key) or {name: random.choice(each) for name, each in FLAT.items()}
+            name = random.choice(list(FLAT))
+            state[key] = row | {"k1": key, name: random.choice(FLAT[name])}
+        rows = pa.Table.from_pylist(list(state.values()), schema)
+        write_deltalake(tmp_path, rows, mode="overwrite", partition_by="price")
+        expected.append(changes(before, state))
+    assert [counts(c.rows) for c in rowline.log(tmp_path, key="k1")] == expected
+
+
 def test_identifier_fields_are_the_key(tmp_path):
     schema = pa.schema([pa.field("id", pa.int64(), nullable=False), ("name", pa.string())])
     table = iceberg_table(tmp_path, schema)
@@ -154,8 +185,12 @@ def test_an_overwrite_with_equal_values_changes_nothing(tmp_path):
     assert (rows.basis, counts(rows), rows.copied) == ("key", (0, 0, 0), 2)
 
 
-def test_duplicate_keys_are_reported(tmp_path):
-    rows = overwrite(tmp_path, {"id": [1, 1, 2]}, {"id": [1, 2]})
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([1, 1, 2], [1, 2]), ([1, 1, 99], [1, 2]), ([1, 2], [1, 1, 2]), ([1, 2], [1, 3, 3])],
+)
+def test_duplicate_keys_are_reported(tmp_path, before, after):
+    rows = overwrite(tmp_path, {"id": before}, {"id": after})
     assert rows.basis != "key" and "duplicate keys: 1" in rows.reason
 
 
@@ -182,7 +217,7 @@ def test_a_commit_larger_than_the_memory_limit(tmp_path, monkeypatch):
     """About 320 MB of values that do not compress, through a limit of 128 MB."""
     import numpy as np
 
-    monkeypatch.setattr(by_key, "MEMORY_LIMIT", "128MB")
+    monkeypatch.setattr(by_key, "MEMORY_BYTES", 128_000_000)
     count = 2_000_000
     noise = np.random.default_rng(0).random((9, count))
     before = {"id": np.arange(count), **{f"v{n}": column for n, column in enumerate(noise)}}

@@ -1,0 +1,166 @@
+"""The commonest diff by key, in memory: one integer key, and no nested column.
+
+The rows that left are held and indexed by key, and the rows that arrived stream past them.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from rowline.emitters import bitmaps, cores
+from rowline.emitters.change import Column
+from rowline.emitters.diff.movement import Rows
+from rowline.emitters.projection import arrow_type, read_rows
+from rowline.emitters.storage import Storage
+
+Keys = NDArray[np.int64]
+
+
+class Side(NamedTuple):
+    moved: Sequence[Rows]
+    columns: Sequence[Column]
+
+    @property
+    def size(self) -> int:
+        return sum(len(rows.positions or ()) for rows in self.moved)
+
+
+class _Unsuited(Exception):
+    """Null or repeated keys, or too many rows: the general join takes over."""
+
+
+def join(
+    storage: Storage, left: Side, arrived: Side, key: int, room: int
+) -> tuple[int, int] | None:
+    """How many keys are on both sides, and how many of those rows are equal. None if unsuited.
+
+    `key` is the key's place among the columns, and `room` the bytes that may be held.
+    """
+    if left.columns[key].value_type not in ("int", "long"):
+        return None
+    if any(pa.types.is_nested(arrow_type(column)) for column in left.columns):
+        return None
+    try:
+        return _Join(storage, key, room).count(left, arrived)
+    except _Unsuited:
+        return None
+
+
+class _Join:
+    def __init__(self, storage: Storage, key: int, room: int) -> None:
+        self._storage, self._key, self._room = storage, key, room
+        self._lock = threading.Lock()
+
+    def count(self, left: Side, arrived: Side) -> tuple[int, int]:
+        # The index and the keys that find no match. Rows that plainly do not fit are not read.
+        self._hold(left.size * _Index.BYTES_A_KEY + 8 * max(arrived.size - left.size, 0))
+        if 4 * left.size * len(left.columns) > self._room:
+            raise _Unsuited
+        files = [rows.file for rows in (*left.moved, *arrived.moved)]
+        threads = cores.count() if cores.worth_threads(files) else 1
+        columns = self._load(left, threads)
+        index = _Index(_keys(columns.pop(self._key)))
+        found = np.zeros(left.size, np.bool_)
+
+        def compare(rows: Rows) -> tuple[int, list[Keys]]:
+            equal, strangers = 0, []
+            for arrays in self._batches(rows, arrived):
+                keys = _keys(arrays.pop(self._key))
+                places = index.places(keys)
+                known = places >= 0
+                strangers.append(keys[~known])
+                hits = places[known].astype(np.int64)
+                # Seen at the end too, but taking one wide row many times could fill the memory.
+                if len(bitmaps.of(hits)) != len(hits):
+                    raise _Unsuited
+                found[hits] = True
+                taken = pa.array(places, mask=~known)
+                for held, array in zip(columns, arrays, strict=True):
+                    known &= _equal(held.take(taken), array)
+                equal += int(np.count_nonzero(known))
+            return equal, strangers
+
+        results = list(cores.in_order(compare, arrived.moved, threads))
+        new = np.concatenate([keys for _, strangers in results for keys in strangers])
+        new.sort()
+        matched = int(np.count_nonzero(found))
+        if matched + len(new) != arrived.size or (new[1:] == new[:-1]).any():
+            raise _Unsuited
+        return matched, sum(equal for equal, _ in results)
+
+    def _load(self, side: Side, threads: int) -> list[pa.Array]:
+        def read(rows: Rows) -> list[list[pa.Array]]:
+            batches = []
+            for arrays in self._batches(rows, side):
+                self._hold(sum(array.nbytes for array in arrays))
+                batches.append(arrays)
+            return batches
+
+        files = cores.in_order(read, side.moved, threads)
+        chunks = list(zip(*(batch for batches in files for batch in batches), strict=True))
+        # One column at a time, so that no more than one is held twice.
+        return [pa.concat_arrays(chunks.pop(0)) for _ in side.columns]
+
+    def _batches(self, rows: Rows, side: Side) -> Iterator[list[pa.Array]]:
+        assert rows.positions is not None
+        for _, arrays in read_rows(self._storage, rows.file, side.columns, rows.positions):
+            yield arrays
+
+    def _hold(self, size: int) -> None:
+        with self._lock:
+            self._room -= size
+        if self._room < 0:
+            raise _Unsuited
+
+
+class _Index:
+    """Each key's place: in a table where the keys lie close together, or else by bisection."""
+
+    BYTES_A_KEY = 16
+
+    def __init__(self, keys: Keys) -> None:
+        self._lowest, self._highest = int(keys.min()), int(keys.max())
+        self._sorted: Keys | None = None
+        if self._highest - self._lowest < 2 * len(keys):
+            self._places = np.full(self._highest - self._lowest + 1, -1, np.int32)
+            self._places[keys - self._lowest] = np.arange(len(keys), dtype=np.int32)
+            unique = np.count_nonzero(self._places >= 0) == len(keys)
+        else:
+            self._places = np.argsort(keys).astype(np.int32)
+            self._sorted = keys[self._places]
+            unique = not (self._sorted[1:] == self._sorted[:-1]).any()
+        if not unique:
+            raise _Unsuited
+
+    def places(self, keys: Keys) -> NDArray[np.int32]:
+        """-1 for a key that is not there."""
+        near = np.clip(keys, self._lowest, self._highest)
+        if self._sorted is None:
+            return np.where(near == keys, self._places[near - self._lowest], -1)
+        # Bisecting in order stays in the processor's cache.
+        order, ranks = np.argsort(near), np.empty(len(keys), np.intp)
+        ranks[order] = np.searchsorted(self._sorted, near[order])
+        return np.where(self._sorted[ranks] == keys, self._places[ranks], -1)
+
+
+def _keys(array: pa.Array) -> Keys:
+    if array.null_count:
+        raise _Unsuited
+    return np.asarray(array.to_numpy(), np.int64)
+
+
+def _equal(one: pa.Array, other: pa.Array) -> NDArray[np.bool_]:
+    """SQL's IS NOT DISTINCT FROM, under which NaN equals NaN."""
+    if pa.types.is_null(one.type):
+        return np.ones(len(one), np.bool_)
+    equal = pc.equal(one, other)
+    if pa.types.is_floating(one.type):
+        equal = pc.or_(equal, pc.and_(pc.is_nan(one), pc.is_nan(other)))
+    if equal.null_count:
+        equal = pc.coalesce(equal, pc.and_(one.is_null(), other.is_null()))
+    return np.asarray(equal.to_numpy(zero_copy_only=False))
