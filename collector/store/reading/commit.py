@@ -44,6 +44,7 @@ def read_commit(name_id: str, facets: Json, time: int, *, exact: bool) -> Commit
         stamp_namespace=text(stamp, "jobNamespace"),
         stamp_job=text(stamp, "jobName"),
         changes=tuple(_changes(snapshot, facets)),
+        notebook=word(writer, "notebook"),
     )
     # No log records these, so their time is only when a watcher noticed them.
     change = text(part(facets, "lifecycleStateChange"), "lifecycleStateChange")

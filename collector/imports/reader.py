@@ -1,0 +1,54 @@
+"""A workspace as an import reads it: passing faults are waited out, and the rest explained."""
+
+from collections.abc import Mapping
+
+from rowline.collector.databricks import Json, SignInError, Workspace
+from rowline.collector.imports.retries import with_retries
+from rowline.collector.sinks import Address, SinkError
+from rowline.collector.sinks.http import advice
+
+_REMEDIES = {
+    401: "the token is wrong or has run out",
+    403: "the token has run out, or lacks a right",
+}
+
+
+class Reader:
+    def __init__(self, url: str) -> None:
+        address = Address(url)
+        self.name = address.name
+        self.workspace = Workspace(address)
+        address.refuse_unknown_options()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] | None = None,
+        body: Json | None = None,
+        remedies: Mapping[int, str] | None = None,
+    ) -> Json:
+        """A failure is raised as a `SinkError` that names the workspace and keeps its status."""
+        replies = []
+
+        def once() -> SinkError | None:
+            try:
+                replies.append(self.workspace.request(method, path, query, body))
+            except SinkError as failure:
+                status = failure.status or 500
+                if isinstance(failure, SignInError) or not (status >= 500 or status in (408, 429)):
+                    raise
+                return failure
+            return None
+
+        try:
+            if last := with_retries(once):
+                raise last
+        except SinkError as failure:
+            told = SinkError(f"{self.name}: {advice(failure, {**_REMEDIES, **(remedies or {})})}")
+            told.status = failure.status
+            raise told from None
+        return replies[0]
+
+    def close(self) -> None:
+        self.workspace.close()

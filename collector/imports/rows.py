@@ -1,0 +1,98 @@
+"""One record of system.access.table_lineage or column_lineage, wherever it was read."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+REQUIRED = (
+    "workspace_id",
+    "entity_type",
+    "entity_id",
+    "entity_run_id",
+    "source_table_full_name",
+    "source_path",
+    "target_table_full_name",
+    "target_path",
+    "event_time",
+)
+OPTIONAL = ("source_type", "target_type", "created_by", "entity_metadata")
+OF_COLUMNS = ("source_column_name", "target_column_name")
+
+_KINDS = {"DASHBOARD_V3": "dashboard", "DBSQL_DASHBOARD": "dashboard", "DBSQL_QUERY": "query"}
+# For the entities that entity_type has no word for.
+_OTHER_IDS = {"genie_space_id": "genie_space", "alert_id": "alert"}
+
+
+class Entity(NamedTuple):
+    """What read or wrote. All of it is empty for a statement that came by JDBC, say."""
+
+    kind: str = ""
+    id: str = ""
+    run_id: str = ""
+
+
+class End(NamedTuple):
+    """A table, a path, or a table with its location. Both are empty where there is none."""
+
+    table: str = ""
+    path: str = ""
+
+
+class Edge(NamedTuple):
+    source: End
+    target: End
+    source_column: str = ""
+    target_column: str = ""
+
+
+class Row(NamedTuple):
+    workspace_id: str
+    entity: Entity
+    time: int  # milliseconds since 1970
+    user: str
+    edge: Edge
+
+
+def read_row(cells: Mapping[str, str], time: int) -> Row:
+    """NULL is an empty or absent cell. Raises ValueError if entity_metadata is not JSON."""
+    source, target = _end(cells, "source"), _end(cells, "target")
+    source_column, target_column = (cells.get(name, "") for name in OF_COLUMNS)
+    if not (any(source) and source_column):
+        source_column = target_column = ""
+    named = (cells.get(f"entity_{part}", "") for part in ("type", "id", "run_id", "metadata"))
+    edge = Edge(source, target, source_column, target_column if any(target) else "")
+    return Row(
+        cells.get("workspace_id", ""), _entity(*named), time, cells.get("created_by", ""), edge
+    )
+
+
+def _end(cells: Mapping[str, str], side: str) -> End:
+    table = cells.get(f"{side}_table_full_name", "").lower()
+    # Such a path may be any file of the table, and must not become the table's location.
+    within = table and cells.get(f"{side}_type", "").upper() == "PATH"
+    return End(table, "" if within else cells.get(f"{side}_path", "").rstrip("/"))
+
+
+@lru_cache(maxsize=1024)
+def _entity(entity_type: str, entity_id: str, run_id: str, metadata: str) -> Entity:
+    entity_type = entity_type.upper()
+    named = _object(json.loads(metadata or "{}"))
+    job = _object(named.get("job_info") or {})
+    # A notebook or a query that a job runs leaves the job run's id in its commits.
+    if (
+        job.get("job_id")
+        and job.get("job_run_id")
+        and entity_type in ("", "NOTEBOOK", "DBSQL_QUERY")
+    ):
+        return Entity("job", str(job["job_id"]), str(job["job_run_id"]))
+    if entity_type and entity_id:
+        return Entity(_KINDS.get(entity_type, entity_type.lower()), entity_id, run_id)
+    others = (Entity(kind, str(named[key])) for key, kind in _OTHER_IDS.items() if named.get(key))
+    return next(others, Entity())
+
+
+def _object(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError("not a JSON object")
+    return value

@@ -1,0 +1,67 @@
+"""The relationships in an event. All run through the job, since one end must be ours."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from rowline.collector.databricks import Json
+from rowline.collector.sinks.unity._objects import Datasets, External, Ref
+from rowline.collector.store import names
+from rowline.collector.store.keys import storable
+from rowline.collector.store.reading.links import read_links
+from rowline.collector.store.reading.loose import part, parts, text
+
+Mappings = set[tuple[str, str]]
+
+
+@dataclass
+class Flow:
+    outside: dict[External, list[str]] = field(default_factory=dict)
+    """The datasets that need an object, with their columns."""
+    job_columns: list[str] = field(default_factory=list)
+    inputs: dict[Ref, Mappings] = field(default_factory=lambda: defaultdict(set))
+    outputs: dict[Ref, Mappings] = field(default_factory=lambda: defaultdict(set))
+
+
+def columns_of(dataset: Json) -> list[str]:
+    fields = parts(part(dataset, "facets", "schema"), "fields")
+    return [name for each in fields if (name := text(each, "name"))]
+
+
+def read_flow(event: Json, datasets: Datasets) -> Flow:
+    flow = Flow()
+    known: dict[str, Json] = {}
+
+    def name(dataset: Json) -> str | None:
+        namespace, called = dataset.get("namespace"), dataset.get("name")
+        if not (isinstance(namespace, str) and isinstance(called, str)):
+            return None
+        name_id = names.canonical(storable(namespace), storable(called))[0]
+        known.setdefault(name_id, dataset)
+        return name_id
+
+    def ref(dataset: Json, *columns: str) -> Ref:
+        found = datasets.find(dataset)
+        if isinstance(found, Ref):
+            return found
+        flow.outside.setdefault(found, []).extend(columns)
+        return found.ref
+
+    inputs, outputs = (
+        [(name(each) or "", each) for each in parts(event, side)] for side in ("inputs", "outputs")
+    )
+    for side, listed in ((flow.inputs, inputs), (flow.outputs, outputs)):
+        for _, dataset in listed:
+            side.setdefault(ref(dataset, *columns_of(dataset)), set())
+    links, _ = read_links(part(event, "job", "facets"), inputs, outputs, name)
+    for link in sorted(links, key=ascii):
+        source, target = known[link.source_id], known[link.target_id]
+        if link.source_column and link.target_column:
+            # Two outputs can have columns of one name, which must not meet inside the job.
+            through = f"{storable(target['name'])}.{link.target_column}"
+            flow.job_columns.append(through)
+            flow.inputs[ref(source, link.source_column)].add((link.source_column, through))
+            flow.outputs[ref(target, link.target_column)].add((through, link.target_column))
+        else:
+            flow.inputs.setdefault(ref(source), set())
+            flow.outputs.setdefault(ref(target), set())
+    return flow

@@ -1,0 +1,105 @@
+"""What a job or a dataset is in Unity Catalog: a table, a path, or external metadata."""
+
+import re
+import threading
+import time
+from typing import NamedTuple
+
+from rowline.collector.databricks import TABLE_NAMESPACE, Json, Workspace
+from rowline.collector.store import names
+from rowline.collector.store.keys import key, storable
+from rowline.collector.store.reading.loose import part, parts, text
+
+_LOCATIONS = "/api/2.1/unity-catalog/external-locations"
+_LOCATIONS_SECONDS = 600
+_CLOUD = re.compile(r"(s3|gs|abfss)://")
+_SLUG_LENGTH = 80
+_SYSTEMS = {
+    "bigquery": "GOOGLE_BIGQUERY",
+    "databricks": "DATABRICKS",
+    "kafka": "KAFKA",
+    "mongodb": "MONGODB",
+    "mssql": "MICROSOFT_SQL_SERVER",
+    "mysql": "MYSQL",
+    "oracle": "ORACLE",
+    "postgres": "POSTGRESQL",
+    "postgresql": "POSTGRESQL",
+    "redshift": "AMAZON_REDSHIFT",
+    "snowflake": "SNOWFLAKE",
+    "sqlserver": "MICROSOFT_SQL_SERVER",
+    "teradata": "TERADATA",
+}
+
+
+class Ref(NamedTuple):
+    """One end of a relationship. `kind` is the API's word: table, path or external_metadata."""
+
+    kind: str
+    name: str
+
+    @classmethod
+    def read(cls, end: Json) -> "Ref":
+        kind, inner = next(iter(end.items()))
+        return cls(kind, inner["url"].rstrip("/") if kind == "path" else inner["name"].lower())
+
+    def json(self) -> Json:
+        return {self.kind: {"url" if self.kind == "path" else "name": self.name}}
+
+
+class External(NamedTuple):
+    """A job, or a dataset that Unity Catalog does not govern, under its OpenLineage name."""
+
+    namespace: str
+    name: str
+    entity_type: str
+    is_job: bool = False
+
+    @classmethod
+    def of_job(cls, job: Json) -> "External":
+        return cls(storable(job["namespace"]), storable(job["name"]), "Job", is_job=True)
+
+    @property
+    def ref(self) -> Ref:
+        # Names are folded to lower case and hold no dot, space or slash, so the hash tells apart.
+        slug = "_".join(re.findall(r"[a-z0-9]+", self.name.lower()))[-_SLUG_LENGTH:].lstrip("_")
+        digest = key(self.is_job, self.namespace, self.name)[:12]
+        return Ref("external_metadata", f"{slug or 'rowline'}_{digest}")
+
+    @property
+    def system_type(self) -> str:
+        return "OTHER" if self.is_job else _SYSTEMS.get(self.namespace.partition(":")[0], "OTHER")
+
+
+class Datasets:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        # Another host's tables may be another metastore's, whatever they are called.
+        own = (f"{scheme}://{workspace.host}" for scheme in ("databricks", "unitycatalog"))
+        self._namespaces = {TABLE_NAMESPACE, *own}
+        self._listing = threading.Lock()
+        self._locations: tuple[str, ...] = ()
+        self._stale_at = 0.0
+
+    def find(self, dataset: Json) -> Ref | External:
+        facets = part(dataset, "facets")
+        for each in (dataset, *parts(part(facets, "symlinks"), "identifiers")):
+            table = (text(each, "name") or "").replace("`", "").lower()
+            governed = table.count(".") == 2 and not table.startswith("hive_metastore.")
+            if governed and (text(each, "namespace") or "").lower() in self._namespaces:
+                return Ref("table", table)
+        _, spelling = names.canonical(storable(dataset["namespace"]), storable(dataset["name"]))
+        path = names.path_of(*spelling) or ""
+        if _CLOUD.match(path) and f"{path}/".startswith(self._external_locations()):
+            return Ref("path", path.rstrip("/"))
+        kind = text(part(facets, "datasetType"), "datasetType") or "Dataset"
+        return External(*spelling, kind.capitalize()[:255])
+
+    def _external_locations(self) -> tuple[str, ...]:
+        with self._listing:
+            if time.monotonic() >= self._stale_at:
+                query = {"include_browse": "true", "max_results": 0}
+                found = self._workspace.listed(_LOCATIONS, "external_locations", query)
+                urls = filter(None, (text(each, "url") for each in found))
+                self._locations = tuple(url.rstrip("/") + "/" for url in urls)
+                self._stale_at = time.monotonic() + _LOCATIONS_SECONDS
+            return self._locations
