@@ -37,11 +37,16 @@ def read_links(
     links = {x for x in links if x.source_column or (x.source_id, x.target_id) not in detailed}
     unexplained = _unexplained(links)
     sql = part(job_facets, "sql")
-    if inputs and outputs and (unexplained or not detailed) and (query := text(sql, "query")):
+    # dbt's facet has only the columns that are selected, and none that filter or join.
+    partial = part(job_facets, "jobType").get("integration") == "DBT"
+    wanted = unexplained or partial or not detailed
+    if inputs and outputs and wanted and (query := text(sql, "query")):
         from rowline.collector.store.reading.sql import parsed_links
 
         parsed = parsed_links(query, text(sql, "dialect"), inputs, outputs)
         links |= {x for x in parsed if not detailed or (x.source_id, x.target_id) in unexplained}
+        if partial and detailed:
+            links |= {x._replace(parsed=False) for x in parsed if not x.target_column}
         unexplained -= {(link.source_id, link.target_id) for link in parsed}
     return links | {Link(source, None, target, None) for source, target in unexplained}, listed
 

@@ -1,0 +1,1 @@
+"""`rowline dbt`: an invocation of dbt as runs, each model with its table and its commits."""

@@ -1,0 +1,60 @@
+"""The command that runs dbt, or reads what it left."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rowline.cli.collector_options import DEFAULT_STATE, Sinks, State
+
+# No job waits for artifacts that are read afterwards.
+_UNHURRIED_SECONDS = 3600.0
+
+
+def register(app: typer.Typer) -> None:
+    # dbt has a --state too, so all that follows dbt's first word is dbt's.
+    app.command(context_settings={"allow_interspersed_args": False})(dbt)
+
+
+def dbt(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- DBT ARGUMENTS]", help="What dbt is to do.", show_default=False),
+    ] = None,
+    artifacts: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Run nothing, and report the run that left this target/."),
+    ] = None,
+    sink: Sinks = None,
+    state: State = DEFAULT_STATE,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=0.001,
+            max=86400,
+            help="The longest that reporting may take.",
+            show_default="30, or 3600 with --artifacts",
+        ),
+    ] = None,
+) -> None:
+    """Run dbt, and report each model with its table and its commits.
+
+    Example: rowline dbt --sink http://localhost:5050 -- build --select orders
+    """
+    from rowline._dbt.report import report, wrap
+    from rowline._runs.settings import Defaults, job_settings, read_settings
+
+    if bool(arguments) == bool(artifacts):
+        raise typer.BadParameter(
+            "give either dbt's arguments, as in `-- build`, or --artifacts DIR"
+        )
+    if not artifacts:
+        raise typer.Exit(wrap(arguments or (), job_settings(sink or (), state, timeout)))
+    settings = read_settings(
+        sink or (), state, timeout, defaults=Defaults(timeout=_UNHURRIED_SECONDS)
+    )
+    count, sent = report(artifacts, settings)
+    if not sent:
+        raise typer.Exit(1)
+    typer.echo(f"Sent {count:,} events.", err=True)
