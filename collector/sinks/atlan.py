@@ -1,4 +1,4 @@
-"""Atlan's OpenLineage endpoint. It answers 202 at once, also for events that it then passes over.
+"""Atlan's OpenLineage endpoint. Its 202 says that an event has arrived, not that it was used.
 
 So the sink makes each event follow Atlan's rules before it is sent.
 """

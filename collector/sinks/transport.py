@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from openlineage.client import OpenLineageClient, event_v2
+from urllib3.exceptions import ConnectTimeoutError
 
 from rowline.collector.sinks import Address, Checked, RejectedError, SinkError, UnavailableError
 from rowline.collector.sinks.http import failure_type
@@ -110,4 +111,7 @@ class TransportSink:
 def _classified(error: Exception) -> SinkError:
     if status := getattr(getattr(error, "response", None), "status_code", None):
         return failure_type(status)(f"HTTP {status}")
+    # requests wraps urllib3's error. A closed port and an unknown host are of this class too.
+    if any(isinstance(getattr(it, "reason", None), ConnectTimeoutError) for it in error.args):
+        return UnavailableError("the transport cannot connect")
     return SinkError(f"the transport raised {type(error).__name__}")

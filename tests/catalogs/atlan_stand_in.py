@@ -1,6 +1,6 @@
 """Atlan's OpenLineage endpoint and its search for connections, from its manual and its SDK.
 
-Like Atlan, it answers 202 before it looks at an event. What breaks a rule goes to `passed_over`.
+It answers 202 even for an event that breaks a rule, which goes to `passed_over`.
 The manual does not say what a repeated event does; here it changes nothing.
 """
 

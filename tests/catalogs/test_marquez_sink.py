@@ -41,6 +41,14 @@ class TestContract(SinkContract):
     pass
 
 
+@pytest.mark.parametrize("path", ["/", "/api/v1", "/api/v1/lineage", "/api/v1/lineage/"])
+@pytest.mark.parametrize("scheme", ["marquez+", ""])
+def test_the_url_may_hold_the_apis_path(receiver, scheme, path):
+    event = commit_event()
+    send_to(scheme + receiver.url.removeprefix("marquez+") + path, event)
+    assert list(receiver.run_ids()) == [event["run"]["runId"]]
+
+
 def test_original_bytes(receiver):
     """The event is not written anew, so layout and number spellings survive."""
     event = json.dumps(commit_event(), indent=3).replace('"copied": 4', '"copied": 4.00').encode()

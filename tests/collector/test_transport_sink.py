@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from rowline.collector.sinks import Address, RejectedError, SinkError, open_sink
+from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError, open_sink
 from rowline.errors import RowlineError
 from rowline.testing.sinks import SinkContract
 from support.endpoint import Endpoint, free_port
@@ -43,6 +43,12 @@ class TestTransportSink(SinkContract):
                 configure(**http | {"type": kind})
             endpoint.url = "openlineage:"
             yield endpoint
+
+
+def test_a_closed_port_is_an_outage(configure):
+    configure(type="http", url=f"http://127.0.0.1:{free_port()}", retry=NO_RETRIES)
+    with pytest.raises(UnavailableError, match="cannot connect"):
+        send_one(event("one"))
 
 
 def test_all_kinds_of_event_keep_their_content(configure, tmp_path):
