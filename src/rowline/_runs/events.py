@@ -16,7 +16,7 @@ def run_event(
     """`run` has the `run` and the `job`, as a parent facet does, and its own `parent`."""
     facets = {}
     if run["parent"]:
-        facets["parent"] = _facet("ParentRunFacet", "1-1-0", run["parent"])
+        facets["parent"] = _facet("ParentRunFacet", "1-2-0", run["parent"])
     if error is not None:
         # The message and the traceback may hold a secret, or a row's values.
         body = {"message": type(error).__name__, "programmingLanguage": "python"}

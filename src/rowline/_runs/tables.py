@@ -21,6 +21,8 @@ NOT_COUNTED = "the run that made this commit could not count its rows; `rowline 
 # How far a writer's clock may differ from the run's: as in the store, and where a stamp settles it.
 _SKEW = timedelta(seconds=2)
 _STAMPED_SKEW = timedelta(seconds=60)
+# So many commits in a row may come from a writer whose clock is far behind.
+_SLOW_CLOCK_COMMITS = 10
 _DIFFS = threading.Semaphore(2)
 
 
@@ -139,9 +141,10 @@ def _since(table: "Table", moment: datetime) -> "Iterator[Entry]":
     if not isinstance(log, DeltaLog):
         return log.entries(Span(moment))
     # A span of time would read the whole log, and a run's commits are at its end.
-    first = log.listing.latest + 1
-    while (
-        first - 1 in log.listing.commits and log.time(first - 1, log.actions(first - 1)) >= moment
-    ):
-        first -= 1
-    return log.entries(Span(str(first))) if first <= log.listing.latest else iter(())
+    first, older = None, 0
+    for version in sorted(log.listing.commits, reverse=True):
+        if log.time(version, log.actions(version)) >= moment:
+            first, older = version, 0
+        elif (older := older + 1) > _SLOW_CLOCK_COMMITS:
+            break
+    return iter(()) if first is None else log.entries(Span(str(first)))

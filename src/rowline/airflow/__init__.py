@@ -10,18 +10,24 @@ if TYPE_CHECKING:
 
 __all__ = ["EmitCommitsOperator", "current_run"]
 
+_INSTALL = (
+    "this needs Airflow 3 and a recent OpenLineage provider; "
+    'run pip install ".[airflow]" in a clone of rowline'
+)
+# Not a context variable: a task's threads belong to its attempt too.
+_running: dict[str, Any] = {}
+
 
 def current_run() -> "Run":
     """The attempt of the task that calls this, with all that `rowline.run` gives."""
     from rowline._runs.running import Run
-    from rowline.airflow import _attempt
 
-    if _attempt.current is None:
+    if (attempt := _running.get("attempt")) is None:
         raise RowlineError(
             "current_run() works only inside a running Airflow task, with the rowline plugin "
             "loaded; elsewhere use rowline.run(), or the template macros.rowline.stamp(ti)"
         )
-    return Run(_attempt.current.account)
+    return Run(attempt.account)
 
 
 def __getattr__(name: str) -> Any:
@@ -32,7 +38,5 @@ def __getattr__(name: str) -> Any:
     except ModuleNotFoundError as error:
         if not (error.name or "").startswith("airflow"):
             raise
-        raise ImportError(
-            'this needs Airflow 3; run pip install ".[airflow]" in a clone of rowline'
-        ) from None
+        raise ImportError(_INSTALL) from None
     return EmitCommitsOperator

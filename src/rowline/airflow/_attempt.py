@@ -1,5 +1,6 @@
 """One attempt of one task, from its start to its end."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,8 +16,6 @@ from rowline.facets.events import Json
 
 Seen = tuple[Json, str | None]
 """A table, and its version."""
-
-current: "Attempt | None" = None
 
 
 class Attempt:
@@ -39,10 +38,12 @@ class Attempt:
         self._at_start: dict[str, Seen] = {}
         self._inlets: list[str] = []
         self._outputs: list[Json] = []
-        self._restore = _provider.amend_extraction(self._amend) if heard else None
+        self._restore: Callable[[], None] | None = None
 
     def begin(self) -> None:
         CURRENT.set(self.account)
+        if _provider.is_enabled():
+            self._restore = _provider.amend_extraction(self._amend)
         task = self.task_instance.task
         self._inlets = [each.text for each in _assets.declared(task.inlets)]
         outlets = [each.text for each in _assets.declared(task.outlets)]

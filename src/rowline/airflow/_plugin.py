@@ -1,10 +1,12 @@
 """The entry point. Every Airflow process imports this, so it imports next to nothing itself."""
 
-import sys
 from typing import Any, ClassVar
 
 from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
+
+from rowline.airflow import _INSTALL, _running
+from rowline.errors import RowlineError
 
 
 def stamp(task_instance: Any) -> dict[str, str]:
@@ -23,11 +25,13 @@ class _Listener:
         from rowline._runs.account import harmless
 
         with harmless():
-            from rowline.airflow import _attempt
-
+            try:
+                from rowline.airflow._attempt import Attempt
+            except ImportError:
+                raise RowlineError(_INSTALL) from None
             self.before_stopping()
-            _attempt.current = _attempt.Attempt(task_instance)
-            _attempt.current.begin()
+            _running["attempt"] = attempt = Attempt(task_instance)
+            attempt.begin()
 
     @hookimpl(tryfirst=True)
     def on_task_instance_success(self, task_instance: Any) -> None:
@@ -43,17 +47,13 @@ class _Listener:
 
     @hookimpl
     def before_stopping(self) -> None:
-        if attempt := _current():
+        if attempt := _running.pop("attempt", None):
             attempt.close()
 
 
-def _current() -> Any:
-    """None in the scheduler and the API server, which also hear of tasks that end."""
-    return getattr(sys.modules.get("rowline.airflow._attempt"), "current", None)
-
-
 def _end(task_instance: Any, kind: str, error: object = None) -> None:
-    attempt = _current()
+    # The scheduler and the API server also hear of tasks that end.
+    attempt = _running.get("attempt")
     if attempt and attempt.task_instance is task_instance:
         from rowline._runs.account import harmless
 

@@ -10,7 +10,6 @@ from airflow.configuration import AIRFLOW_HOME
 from airflow.providers.openlineage import conf
 from airflow.providers.openlineage.plugins import macros
 from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
-from airflow.providers.openlineage.plugins.listener import get_openlineage_listener
 from airflow.providers.openlineage.utils.emission_policy import resolve_task_emission_policy
 
 from rowline._runs.account import harmless
@@ -28,15 +27,17 @@ def identity(task_instance: Any) -> tuple[str, str, str]:
     return macros.lineage_job_namespace(), job, run_id
 
 
-def parent(task_instance: Any) -> Json:
-    dag_run = task_instance.get_template_context()["dag_run"]
-    run_id = OpenLineageAdapter.build_dag_run_id(
-        dag_id=task_instance.dag_id,
-        logical_date=dag_run.logical_date or dag_run.run_after,
-        clear_number=dag_run.clear_number,
-    )
-    root = reference(*macros.lineage_root_parent_id(task_instance).rsplit("/", 2))
-    return {**reference(conf.namespace(), task_instance.dag_id, run_id), "root": root}
+def parent(task_instance: Any) -> Json | None:
+    with harmless():
+        dag_run = task_instance.get_template_context()["dag_run"]
+        run_id = OpenLineageAdapter.build_dag_run_id(
+            dag_id=task_instance.dag_id,
+            logical_date=dag_run.logical_date or dag_run.run_after,
+            clear_number=dag_run.clear_number,
+        )
+        root = reference(*macros.lineage_root_parent_id(task_instance).rsplit("/", 2))
+        return {**reference(conf.namespace(), task_instance.dag_id, run_id), "root": root}
+    return None
 
 
 def is_enabled() -> bool:
@@ -65,6 +66,8 @@ def amend_extraction(amend: Callable[[Any], None]) -> Callable[[], None]:
     The provider reads inlets and outlets only if no extractor and no hook has named a dataset, so
     facets that went that way would vanish as soon as a task used an S3 hook.
     """
+    from airflow.providers.openlineage.plugins.listener import get_openlineage_listener
+
     extractors = get_openlineage_listener().extractor_manager
     extract = extractors.extract_metadata
 

@@ -1,0 +1,193 @@
+"""What `rowline.run` reports, with real deltalake and pyiceberg as the writers."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable
+
+import rowline
+from support import processes
+from support.runs import FILE, append, of_run, sent, versions
+from support.schemas import validate
+from support.shared import REPOSITORY
+from support.table_catalogs import sql_catalog
+
+__all__ = ["sql_catalog"]
+
+
+def test_a_script_with_no_settings_gets_lineage_in_the_local_store(tmp_path, capfd):
+    append("raw", 1)
+    append("raw", 2)
+    with rowline.run("clean") as run:
+        assert run.read("raw") == 1
+        run.write("clean")
+        append("clean", 1, 2, run=run)
+        append("clean", 3, run=run)
+    assert run.written == {"clean": [0, 1]}
+    with rowline.Store() as store:
+        commits = {c.version: (c.run_id, c.evidence, c.inserted) for c in store.commits("clean")}
+        [edge] = store.upstream("clean", depth=1)
+    assert commits == {"0": (run.id, "stamp", 2), "1": (run.id, "stamp", 1)}
+    assert (edge.source.name, edge.source_version) == (str(tmp_path / "raw"), "1")
+    assert (edge.job.name, edge.run_state, edge.target_version) == ("clean", "COMPLETE", "1")
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_version_stays_pinned_and_every_way_to_name_one_is_recorded(tmp_path):
+    for table in ("latest", "loaded", "given"):
+        append(table, 1)
+        append(table, 2)
+    with rowline.run("job", sink=FILE) as run:
+        assert run.read("latest") == 1
+        append("latest", 3)
+        assert run.read(tmp_path / "latest") == 1
+        assert run.read(DeltaTable("loaded", version=0)) == 0
+        assert run.read("given", version=0) == 0
+        assert run.read("./absent") is None
+    assert versions(of_run(run)[-1], "inputs") == [
+        ("latest", "1"),
+        ("loaded", "0"),
+        ("given", "0"),
+        ("absent", None),
+    ]
+
+
+def test_pyiceberg_takes_the_stamp_and_a_table_is_an_object_or_a_name(sql_catalog):
+    rows = pa.table({"id": [1, 2], "amount": [10, 20]})
+    sql_catalog.writer.create_namespace("shop")
+    source, target = (sql_catalog.writer.create_table(f"shop.{n}", rows.schema) for n in "ab")
+    source.append(rows)
+    with rowline.run("job", sink=FILE) as run:
+        assert run.read(f"{sql_catalog.name}.shop.a") == source.metadata.current_snapshot_id
+        run.write(target)
+        target.append(rows, snapshot_properties=run.stamp)
+        target.overwrite(rows.slice(1), snapshot_properties=run.stamp)
+    snapshots = [each.snapshot_id for each in target.snapshots()]
+    assert list(run.written.values()) == [snapshots]
+    last = of_run(run)[-1]
+    assert versions(last, "outputs") == [("b", str(snapshots[-1]))]
+    assert not last["outputs"][0]["outputFacets"], "one commit's statistics are not the run's"
+    assert last["inputs"][0]["facets"]["symlinks"]["identifiers"][0]["name"] == "shop.a"
+    for event in sent():
+        validate(event)
+
+
+def test_a_job_that_fails_after_its_commit_keeps_the_commit_and_not_an_old_model():
+    Path("old.pkl").write_text("of last week")
+    time.sleep(0.2)
+    failure = ValueError("password=hunter2")
+    with pytest.raises(ValueError) as raised, rowline.run("job", sink=FILE) as run:
+        run.write_model("old.pkl")
+        append("orders", 1, run=run)
+        run.write("orders")
+        raise failure
+    assert raised.value is failure
+    events = of_run(run)
+    assert [event["eventType"] for event in events] == ["START", "RUNNING", "FAIL"]
+    assert versions(events[-1], "outputs") == [("orders", "0")]
+    assert events[-1]["run"]["facets"]["errorMessage"]["message"] == "ValueError"
+    assert "hunter2" not in Path("events.jsonl").read_text()
+    validate(events[-1])
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [(SystemExit(0), "COMPLETE"), (SystemExit(3), "FAIL"), (KeyboardInterrupt(), "ABORT")],
+)
+def test_an_exit_or_ctrl_c_ends_the_run_as_it_ends_the_job(error, kind):
+    with pytest.raises(type(error)), rowline.run("job", sink=FILE):
+        raise error
+    assert [event["eventType"] for event in sent()] == ["START", kind]
+
+
+def test_files_and_models_are_versioned_by_their_content():
+    Path("in.csv").write_bytes(b"id\n1\n")
+    with rowline.run("job", sink=FILE) as run:
+        run.read_file("in.csv")
+        run.write_model("model.pkl")
+        run.write_file("s3://reports/today.csv")
+        Path("model.pkl").write_bytes(b"weights")
+    last = of_run(run)[-1]
+    assert versions(last, "inputs") == [
+        ("in.csv", "sha256:" + hashlib.sha256(b"id\n1\n").hexdigest())
+    ]
+    assert versions(last, "outputs") == [
+        ("model.pkl", "sha256:" + hashlib.sha256(b"weights").hexdigest()),
+        ("today.csv", None),
+    ]
+    assert [o["facets"]["datasetType"]["datasetType"] for o in last["outputs"]] == ["MODEL", "FILE"]
+    validate(last)
+
+
+def test_the_parent_comes_from_the_environment_and_an_inner_run_is_a_child(monkeypatch):
+    task, dag = str(uuid.uuid4()), str(uuid.uuid4())
+    monkeypatch.setenv("OPENLINEAGE_PARENT_ID", f"airflow://prod/dag.task/{task}")
+    monkeypatch.setenv("OPENLINEAGE_ROOT_PARENT_ID", f"airflow://prod/dag/{dag}")
+    monkeypatch.setenv("OPENLINEAGE_NAMESPACE", "shop")
+    with rowline.run("outer", sink=FILE) as outer, rowline.run("inner", sink=FILE) as inner:
+        pass
+    first, second = of_run(outer)[0], of_run(inner)[0]
+    assert first["job"]["namespace"] == "shop"
+    parents = [event["run"]["facets"]["parent"] for event in (first, second)]
+    assert parents[0]["job"] == {"namespace": "airflow://prod", "name": "dag.task"}
+    assert [each["run"]["runId"] for each in parents] == [task, outer.id]
+    assert [each["root"]["run"]["runId"] for each in parents] == [dag, dag]
+    validate(second)
+
+
+def test_a_context_wins_over_a_parent_id_and_a_bad_one_is_passed_over(monkeypatch, caplog):
+    from rowline._runs.parent import parent_from_environment
+
+    parent = {"run": {"runId": str(uuid.uuid4())}, "job": {"namespace": "a", "name": "b/c"}}
+    monkeypatch.setenv("OPENLINEAGE_PARENT_ID", "a/b/{{ not rendered }}")
+    monkeypatch.setenv("OPENLINEAGE_CONTEXT", json.dumps({"parent": parent}))
+    assert parent_from_environment() == {**parent, "root": parent}
+    monkeypatch.setenv("OPENLINEAGE_CONTEXT", "[]")
+    assert parent_from_environment() is None
+    assert "OPENLINEAGE_PARENT_ID must be NAMESPACE/JOB/RUN_ID" in caplog.text
+
+
+def test_switched_off_it_writes_nothing_and_still_pins(monkeypatch):
+    monkeypatch.setenv("OPENLINEAGE_DISABLED", "true")
+    append("raw", 1)
+    with rowline.run("job", sink=FILE) as run:
+        assert run.read("raw") == 0
+    assert os.listdir() == ["raw"]
+
+
+def test_a_hook_and_a_watcher_give_one_commit():
+    with rowline.run("job", sink=[FILE, "sqlite:store.db"]) as run:
+        run.write("./orders", key="id")
+        append("orders", 1, 2, run=run)
+        DeltaTable("orders").delete("id = 1", commit_properties=run.stamp.deltalake)
+    options = ["--table-key", "orders=id", "--store", "sqlite:store.db", "--sink", "file:watched"]
+    done = processes.run("watch", "orders", "--once", *options, cwd=".")
+    assert done.returncode == 0, done.stderr
+    assert sorted(Path("watched").read_text().splitlines()) == sorted(
+        line for line in Path("events.jsonl").read_text().splitlines() if '"COMMIT"' in line
+    )
+    with rowline.Store("store.db") as store:
+        commits = sorted((c.version, c.run_id, c.deleted) for c in store.commits("orders"))
+    assert commits == [("0", run.id, 0), ("1", run.id, 1)]
+
+
+def test_the_training_example_names_and_reloads_the_version_that_it_read(tmp_path):
+    example = [sys.executable, REPOSITORY / "examples" / "train.py", tmp_path]
+    done = subprocess.run(example, capture_output=True, text=True, timeout=600)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads((tmp_path / "model.json").read_text()) == {"slope": 10, "intercept": 2}
+    assert DeltaTable(tmp_path / "features").version() == 2
+    assert done.stdout.splitlines()[2:] == [
+        'reloaded {"orders": [1, 2, 3, 4], "spend": [12.0, 22.0, 32.0, 42.0]}',
+        "the same model again: True",
+    ]
+    edges = processes.records("upstream", tmp_path / "model.json", "--state", tmp_path, cwd=".")
+    assert (edges[0]["source_version"], edges[0]["run_state"]) == ("1", "COMPLETE")
