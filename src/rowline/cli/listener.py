@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rowline.collector.collector import Collector
     from rowline.collector.store.store import Store
     from rowline.emitters.watch.watcher import Watcher
+    from rowline.web.values import Values
 
 LOOPBACK = "127.0.0.1"
 
@@ -51,6 +52,7 @@ class Listener:
         intake: bool,
         store: "Store | None" = None,
         watcher: "Watcher | None" = None,
+        values: "Values | None" = None,
     ) -> None:
         import structlog
 
@@ -70,6 +72,8 @@ class Listener:
             from rowline.web.routes import routes
 
             app.router.routes += routes(store, collector, access, any_host=self.no_auth)
+            if values:
+                app.router.routes += values.routes(store, access, any_host=self.no_auth)
         http = server.create_server(app, self.tls_cert, self.tls_key)
         log = structlog.get_logger()
         with closing(server.listen(self.host, self.port, unguarded)) as socket:
