@@ -45,7 +45,7 @@ def check(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PATH]...",
+            metavar="PATH",
             help="Tables, folders or prefixes that hold them, or catalogs.",
             show_default="the watch setting",
         ),
