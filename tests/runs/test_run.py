@@ -190,4 +190,4 @@ def test_the_training_example_names_and_reloads_the_version_that_it_read(tmp_pat
         "the same model again: True",
     ]
     edges = processes.records("upstream", tmp_path / "model.json", "--state", tmp_path, cwd=".")
-    assert (edges[0]["source_version"], edges[0]["run_state"]) == ("1", "COMPLETE")
+    assert (edges[0]["sourceVersion"], edges[0]["runState"]) == ("1", "COMPLETE")

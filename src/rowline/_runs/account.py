@@ -180,21 +180,22 @@ class Account:
         """Queue the events of the run's commits, and return its outputs as it left them."""
         datasets: list[Json | None] = [each.dataset for each in self.outputs.values()]
         events: list[Json] = []
+        with self.for_tables.spend(0.5) as deadline:
+            made = [self._made(*each, deadline, failed=failed) for each in self._files.items()]
         with harmless(), self.for_tables.spend() as deadline:
             windows = [
                 Window(o.latest() if o.latest else o.text, self.run_id, self.started, ended, o.key)
                 for o in self.outputs.values()
             ]
-            made = [self._made(*each, deadline, failed=failed) for each in self._files.items()]
             found = find_commits(self.worker, windows, deadline)
-            datasets = [w.dataset or old for w, old in zip(found, datasets, strict=True)] + made
+            datasets = [w.dataset or old for w, old in zip(found, datasets, strict=True)]
             events = [event for written in found for event in written.events]
             for given, written in zip(self.outputs, found, strict=True):
                 if written.complete and written.table:
                     self._following[_name(written.table)] = written.following
                     self.written[given] = list(map(int, written.versions))
         self._put(events)
-        return list({_name(d): d for d in datasets if d}.values())
+        return list({_name(d): d for d in (*datasets, *made) if d}.values())
 
     def _made(self, location: str, kind: str, deadline: float, *, failed: bool) -> Json | None:
         """What an earlier run left at that place must not pass for this run's work."""

@@ -150,7 +150,7 @@ def waiting(state: Path) -> dict[str, int]:
     from rowline.collector.collector import Collector
     from rowline.collector.queues.embedded import FILE_NAME
 
-    counts = {}
+    counts: dict[str, int] = {}
     for queue in sorted(state.glob(f"outbox/*/{FILE_NAME}")):
         with Collector(queue.parent) as collector:
             counts |= {each.sink: each.lag for each in collector.status() if each.lag}

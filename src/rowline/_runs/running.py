@@ -29,7 +29,7 @@ class Run:
         """Once the run has ended: the versions that carry its stamp, by table as it was given."""
         return self._account.written
 
-    def read(self, table: Location | Any, *, version: int | None = None) -> int | None:
+    def read(self, table: Any, *, version: int | None = None) -> int | None:
         """Record a table as an input, and return the version to read it at.
 
         That is `version`, else the one that a table object has loaded, else the latest at the
@@ -43,7 +43,7 @@ class Run:
                 return self._account.read(_text(table), None, pin=False)
         return self._account.read(_text(table), None if version is None else int(version))
 
-    def write(self, table: Location | Any, *, key: str | Sequence[str] = ()) -> None:
+    def write(self, table: Any, *, key: str | Sequence[str] = ()) -> None:
         """Record a table as an output. Its commits are looked for when the run ends.
 
         `key` names the columns that identify a row where the table has no row ids.

@@ -20,7 +20,7 @@ def stamp(task_instance: Any) -> dict[str, str]:
 class _Listener:
     """Airflow logs what a listener raises, but then skips the others, the provider's included."""
 
-    @hookimpl(tryfirst=True)
+    @hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
     def on_task_instance_running(self, task_instance: Any) -> None:
         from rowline._runs.account import harmless
 
@@ -33,19 +33,19 @@ class _Listener:
             _running["attempt"] = attempt = Attempt(task_instance)
             attempt.begin()
 
-    @hookimpl(tryfirst=True)
+    @hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
     def on_task_instance_success(self, task_instance: Any) -> None:
         _end(task_instance, "COMPLETE")
 
-    @hookimpl(tryfirst=True, optionalhook=True)
+    @hookimpl(tryfirst=True, optionalhook=True)  # type: ignore[untyped-decorator]
     def on_task_instance_skipped(self, task_instance: Any) -> None:
         _end(task_instance, "COMPLETE")
 
-    @hookimpl(tryfirst=True)
+    @hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
     def on_task_instance_failed(self, task_instance: Any, error: object) -> None:
         _end(task_instance, "FAIL", error)
 
-    @hookimpl
+    @hookimpl  # type: ignore[untyped-decorator]
     def before_stopping(self) -> None:
         if attempt := _running.pop("attempt", None):
             attempt.close()
