@@ -112,7 +112,7 @@ def _flows(
 def _lineage(feeds: list[Feed]) -> dict[str, Json | None]:
     """Only `lineage` can say that a source went into one of a run's targets and not another."""
     whole: list[Json] = [source._asdict() for source in sorted({feed[0] for feed in feeds})]
-    fields = defaultdict(list)
+    fields: dict[str, list[Json]] = defaultdict(list)
     for source, source_column, target_column in feeds:
         if source_column:
             field = {**source._asdict(), "field": source_column}

@@ -48,8 +48,11 @@ def read_exports(paths: Iterable[Path]) -> Iterator[Row]:
                     raise RowlineError(f"{place}: {error}") from None
         except UnicodeDecodeError:
             raise RowlineError(f"{file}: not Parquet or UTF-8; save it as CSV UTF-8") from None
+        except PermissionError as error:
+            raise RowlineError(f"{file}: {error.strerror}") from None
         except (OSError, pa.ArrowException) as error:
-            raise RowlineError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
+            cause = str(error).partition("\n")[0]
+            raise RowlineError(f"{file} is damaged; export it again ({cause})") from None
         except RowlineError as error:
             raise RowlineError(f"{file}: {error}") from None
 
@@ -141,7 +144,8 @@ def _header(lines: Iterator[str]) -> tuple[int, list[str], str]:
     """Its line number, its names and its delimiter."""
     for number, line in enumerate(islice(lines, _LINES_TO_HEADER), 1):
         for delimiter in ",;\t|":
-            names = [_name(title).strip('"') for title in line.split(delimiter)]
+            titles = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True))
+            names = list(map(_name, titles))
             if len(set(names) & set(REQUIRED)) > 1:
                 return number, names, delimiter
     raise RowlineError(

@@ -72,8 +72,8 @@ def _end(item: Json) -> End:
     table = item.get("tableInfo") or {}
     parts = [table.get(key) for key in ("catalog_name", "schema_name", "name")]
     if all(parts):
-        return End(".".join(map(str, parts)).lower())
-    return End(path=((item.get("fileInfo") or {}).get("path") or "").rstrip("/"))
+        return End.read(".".join(map(str, parts)), "")
+    return End.read("", (item.get("fileInfo") or {}).get("path") or "")
 
 
 def _rows(item: Json, edge: Edge, *, has_end: bool) -> Iterator[Row]:
@@ -86,5 +86,10 @@ def _rows(item: Json, edge: Edge, *, has_end: bool) -> Iterator[Row]:
     ]
     for entity, info in makers or ([(Entity(), end)] if has_end else []):
         stamp = info.get("lineage_timestamp") or end.get("lineage_timestamp")
-        time = millis(datetime.fromisoformat(stamp)) if stamp else 0
+        try:
+            time = millis(datetime.fromisoformat(stamp)) if stamp else 0
+        except (TypeError, ValueError):
+            raise RowlineError(
+                f"the lineage API gave the time {stamp!r}, in an unknown form; use --warehouse"
+            ) from None
         yield Row(str(info.get("workspace_id") or ""), entity, time, "", edge)

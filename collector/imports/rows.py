@@ -1,6 +1,8 @@
 """One record of system.access.table_lineage or column_lineage, wherever it was read."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,6 +21,7 @@ REQUIRED = (
 OPTIONAL = ("source_type", "target_type", "created_by", "entity_metadata")
 OF_COLUMNS = ("source_column_name", "target_column_name")
 
+_KEYS = re.compile(r"(?<=://)[^/@:]*:[^/]*@")  # as in s3a://KEY:SECRET@bucket
 _KINDS = {"DASHBOARD_V3": "dashboard", "DBSQL_DASHBOARD": "dashboard", "DBSQL_QUERY": "query"}
 # For the entities that entity_type has no word for.
 _OTHER_IDS = {"genie_space_id": "genie_space", "alert_id": "alert"}
@@ -37,6 +40,11 @@ class End(NamedTuple):
 
     table: str = ""
     path: str = ""
+
+    @staticmethod
+    @lru_cache(maxsize=1 << 14)
+    def read(table: str, path: str) -> "End":
+        return End(_composed(table).lower(), _KEYS.sub("", path).rstrip("/"))
 
 
 class Edge(NamedTuple):
@@ -57,21 +65,30 @@ class Row(NamedTuple):
 def read_row(cells: Mapping[str, str], time: int) -> Row:
     """NULL is an empty or absent cell. Raises ValueError if entity_metadata is not JSON."""
     source, target = _end(cells, "source"), _end(cells, "target")
-    source_column, target_column = (cells.get(name, "") for name in OF_COLUMNS)
+    source_column, target_column = (_composed(cells.get(name, "")) for name in OF_COLUMNS)
     if not (any(source) and source_column):
         source_column = target_column = ""
     named = (cells.get(f"entity_{part}", "") for part in ("type", "id", "run_id", "metadata"))
     edge = Edge(source, target, source_column, target_column if any(target) else "")
     return Row(
-        cells.get("workspace_id", ""), _entity(*named), time, cells.get("created_by", ""), edge
+        cells.get("workspace_id", ""),
+        _entity(*named),
+        time,
+        _composed(cells.get("created_by", "")),
+        edge,
     )
 
 
+def _composed(name: str) -> str:
+    """One spelling for an accented letter. Not for a path, where the two are different keys."""
+    return unicodedata.normalize("NFC", name)
+
+
 def _end(cells: Mapping[str, str], side: str) -> End:
-    table = cells.get(f"{side}_table_full_name", "").lower()
+    table = cells.get(f"{side}_table_full_name", "")
     # Such a path may be any file of the table, and must not become the table's location.
     within = table and cells.get(f"{side}_type", "").upper() == "PATH"
-    return End(table, "" if within else cells.get(f"{side}_path", "").rstrip("/"))
+    return End.read(table, "" if within else cells.get(f"{side}_path", ""))
 
 
 @lru_cache(maxsize=1024)

@@ -81,7 +81,9 @@ class _Unity:
             raise no_location()
         is_local = canonical(location).startswith("/")
         options = {} if is_local else self._credentials(table, entry["table_id"], location)
-        return Found(location, DatasetName(self._namespace, full_name), options)
+        # The catalog finds a name in any case, and its lineage has only its own spelling.
+        symlink = DatasetName(self._namespace, entry.get("full_name") or full_name)
+        return Found(location, symlink, options)
 
     def _credentials(self, table: Parts, table_id: str, location: str) -> dict[str, str]:
         known = self._vended.get(table)

@@ -24,6 +24,7 @@ from imports.system_tables import (
 )
 from rowline import _api
 from support.delta_by_hand import HandWrittenTable
+from support.marquez import marquez  # noqa: F401
 from support.schemas import validate
 
 
@@ -75,6 +76,7 @@ def test_the_recipe_of_a_runs_id_is_fixed(importing):
     [
         ("s3a://lake/orders/", "s3://lake", "orders"),
         ("abfss://c@a.dfs.core.windows.net/x/y", "abfss://c@a.dfs.core.windows.net", "x/y"),
+        ("s3a://KEY:SECRET@lake/orders", "s3://lake", "orders"),
         ("dbfs:/mnt/raw", "dbfs", "/mnt/raw"),
         ("/Volumes/main/raw/files/a.csv", "dbfs", "/Volumes/main/raw/files/a.csv"),
     ],
@@ -161,3 +163,9 @@ def test_imported_events_are_not_sent_back(importing, monkeypatch):
         send_to(unity.sink_url, *events)
     assert unity.writes() == []
     assert len(unity.requests) == 2, "one to sign in, and one to see that there is no outage"
+
+
+def test_marquez_takes_every_run(importing, marquez):  # noqa: F811
+    """The import raises if a sink rejects a run."""
+    importing(TABLE_ROWS, COLUMN_ROWS, "--sink", marquez.sink_url)
+    assert len(marquez.versions("s3://lake", "orders")) == 1

@@ -103,3 +103,9 @@ def test_wrong_settings_say_what_is_wrong(unity, monkeypatch):
     monkeypatch.delenv("DATABRICKS_HOST")
     with pytest.raises(RowlineError, match="set DATABRICKS_HOST"):
         open_catalog(NAME)
+
+
+def test_the_symlink_has_the_catalogs_spelling_and_not_the_users(unity):
+    unity.add("Sales.Orders", "file:///lake/orders", full_name="main.sales.orders")
+    found = open_catalog(NAME).look_up("unity:main.Sales.Orders")
+    assert found.symlink.name == "main.sales.orders"
