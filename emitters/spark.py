@@ -161,7 +161,9 @@ def _context(session: Any) -> Iterator[Any]:
     from pyspark import SparkContext
 
     borrowed = SparkContext._active_spark_context is not None
-    with _explaining("Spark did not start; it needs Java, and cannot be Spark Connect"):
+    with _explaining(
+        "cannot start Spark; check Java and the settings, and do not use Spark Connect"
+    ):
         context = (session.getActiveSession() or session.builder.getOrCreate()).sparkContext
     try:
         yield context

@@ -56,6 +56,8 @@ class Stamp(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel
 
     @classmethod
     def read(cls, properties: Mapping[str, object]) -> "Stamp | None":
+        if "openlineage.run-id" not in properties:
+            return None
         run_id, namespace, name = (
             value if isinstance(value := properties.get(f"openlineage.{key}"), str) else None
             for key in ("run-id", "job-namespace", "job-name")

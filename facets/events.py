@@ -1,8 +1,8 @@
 """A commit as a pair of OpenLineage RunEvents, in plain JSON values."""
 
 import uuid
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -54,10 +54,48 @@ def run_events(
     save: row_ids.SaveEvidence | None = None,
 ) -> tuple[Json, Json]:
     """START and COMPLETE. Nothing in them depends on the clock or on who asks."""
+    return _pair(commit, _frame(commit, namespace, aliases), save)
+
+
+def history_events(
+    commits: Iterable[Commit],
+    *,
+    namespace: str,
+    aliases: Sequence[DatasetName],
+    save: row_ids.SaveEvidence | None,
+) -> Iterator[Json]:
+    """The `run_events` of each commit. They share their parts, so they must not be changed."""
+    frame = last = None
+    for commit in commits:
+        facts = (
+            commit.location,
+            commit.kind,
+            commit.schema,
+            _lifecycle(commit),
+            commit.previous_name,
+        )
+        if frame is None or facts != last:
+            frame, last = _frame(commit, namespace, aliases), facts
+        yield from _pair(commit, frame, save)
+
+
+class _Frame(NamedTuple):
+    """The parts of an event that seldom change from one commit to the next."""
+
+    run_facets: Json
+    job: Json
+    started: Json
+
+
+def _lifecycle(commit: Commit) -> str | None:
+    return commit.lifecycle or ("ALTER" if commit.schema_changes else None)
+
+
+def _frame(commit: Commit, namespace: str, aliases: Sequence[DatasetName]) -> _Frame:
     table = dataset_name(commit.location)
     identifiers = [{**alias._asdict(), "type": "TABLE"} for alias in aliases]
     lifecycle = _known(
-        lifecycleStateChange=commit.lifecycle or ("ALTER" if commit.schema_changes else None),
+        lifecycleStateChange=_lifecycle(commit),
         previousIdentifier=commit.previous_name and commit.previous_name._asdict(),
     )
     # START has these too. Catalogs settle a dataset's identity on its first event, and Marquez
@@ -67,36 +105,38 @@ def run_events(
         schema=None if commit.schema is None else {"fields": _fields(commit.schema)},
         lifecycleStateChange=lifecycle or None,
     )
-    shared = {
-        "eventTime": _time(commit),
-        "producer": PRODUCER,
-        "schemaURL": _RUN_EVENT,
-        "run": {
-            "runId": run_id(commit),
-            "facets": _facets(
-                processing_engine={"name": "rowline", "version": __version__},
-                tags={"tags": [{"key": "rowline.kind", "value": commit.kind, "source": "rowline"}]},
-            ),
-        },
-        "job": {
+    return _Frame(
+        run_facets=_facets(
+            processing_engine={"name": "rowline", "version": __version__},
+            tags={"tags": [{"key": "rowline.kind", "value": commit.kind, "source": "rowline"}]},
+        ),
+        job={
             "namespace": namespace,
             "name": _job_name(table),
             "facets": _facets(
                 jobType={"processingType": "BATCH", "integration": "ROWLINE", "jobType": "COMMIT"}
             ),
         },
+        started={**table._asdict(), "facets": naming, "outputFacets": {}},
+    )
+
+
+def _pair(commit: Commit, frame: _Frame, save: row_ids.SaveEvidence | None) -> tuple[Json, Json]:
+    start = {
+        "eventType": "START",
+        "eventTime": _time(commit),
+        "producer": PRODUCER,
+        "schemaURL": _RUN_EVENT,
+        "run": {"runId": run_id(commit), "facets": frame.run_facets},
+        "job": frame.job,
         "inputs": [],
+        "outputs": [frame.started],
     }
-    started = {**table._asdict(), "facets": naming, "outputFacets": {}}
-    completed = {
-        **table._asdict(),
-        "facets": naming | _dataset_facets(commit, save),
+    completed = frame.started | {
+        "facets": frame.started["facets"] | _dataset_facets(commit, save),
         "outputFacets": _facets(outputStatistics=_statistics(commit)),
     }
-    return (
-        {"eventType": "START", **shared, "outputs": [started]},
-        {"eventType": "COMPLETE", **shared, "outputs": [completed]},
-    )
+    return start, start | {"eventType": "COMPLETE", "outputs": [completed]}
 
 
 def commit_record(commit: Commit, save: row_ids.SaveEvidence | None = None) -> Json:

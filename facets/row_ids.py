@@ -15,6 +15,10 @@ _CHUNK = 1 << 22
 
 
 def encode(ids: BitMap64, save: SaveEvidence | None = None) -> dict[str, Any]:
+    if not ids:
+        return {"ranges": []}
+    if (last := ids.max()) - (first := ids.min()) + 1 == len(ids):
+        return {"ranges": [[first, last]]}
     # A range's first id, and the one after its last, differ from their neighbours below.
     edges = ids ^ ids.shift(1)
     if len(edges) <= 2 * MAX_INLINE_RANGES:

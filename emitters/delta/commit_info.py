@@ -141,4 +141,4 @@ def _text(value: Any) -> str | None:
 
 
 def _number(value: Any) -> int | None:
-    return int(value) if _NUMBER.fullmatch(str(value)) else None
+    return int(value) if value is not None and _NUMBER.fullmatch(str(value)) else None

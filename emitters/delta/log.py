@@ -1,7 +1,8 @@
 """A walk through a Delta table's commits."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 import msgspec
@@ -15,6 +16,7 @@ from rowline.emitters.delta.listing import Listing, commit_name
 from rowline.emitters.delta.snapshot import Definition, Snapshot
 from rowline.emitters.emitter import Checkup, Entry, sql_name
 from rowline.emitters.errors import Unknowable, damaged
+from rowline.emitters.read_ahead import reading_ahead
 from rowline.emitters.span import Span, select
 from rowline.emitters.storage import Storage
 from rowline.errors import RowlineError
@@ -30,11 +32,15 @@ class _Checksum(msgspec.Struct, rename="camel"):
     num_files: int
 
 
+_CHECKSUM = msgspec.json.Decoder(_Checksum)
+
+
 class DeltaLog:
     def __init__(self, storage: Storage, root: str, listing: Listing) -> None:
         self.storage, self.root, self.listing = storage, root, listing
         self._log = f"{root}/_delta_log"
         self._statistics = False
+        self._fetch: Callable[[str], bytes] = storage.read
         self.planned: int | None = None
 
     def table_id(self) -> str | None:
@@ -57,7 +63,26 @@ class DeltaLog:
             v in present or v - 1 in present or v == versions.start for v in versions
         )
         if versions:
-            yield from self.walk(self.snapshot(versions.start - 1), versions[-1])
+            snapshot = self.snapshot(versions.start - 1)
+            with self._reading_ahead(versions):
+                yield from self.walk(snapshot, versions[-1])
+
+    @contextmanager
+    def _reading_ahead(self, versions: Iterable[int], *, checksums: bool = True) -> Iterator[None]:
+        """In an object store, waiting for each log file in turn would take nearly all the time."""
+        if self.root.startswith("/"):
+            yield
+            return
+        kinds = {"json": self.listing.commits, "crc": self.listing.checksums if checksums else ()}
+        plan = (
+            f"{self._log}/{v:020}.{kind}" for v in versions for kind in kinds if v in kinds[kind]
+        )
+        with reading_ahead(self.storage, plan) as ahead:
+            self._fetch = ahead.read
+            try:
+                yield
+            finally:
+                self._fetch = self.storage.read
 
     def checkup(self, name: str | None) -> Checkup:
         snapshot = self.snapshot(self.listing.latest)
@@ -100,7 +125,9 @@ class DeltaLog:
         return int(text)
 
     def _times(self) -> list[tuple[int, datetime]]:
-        times = [(v, self.time(v, self.actions(v))) for v in sorted(self.listing.commits)]
+        versions = sorted(self.listing.commits)
+        with self._reading_ahead(versions, checksums=False):
+            times = [(v, self.time(v, self.actions(v))) for v in versions]
         # Cleaned history has no times, so a span that starts before the oldest commit takes it in.
         if times and times[0][0] > 0:
             times.insert(0, (0, times[0][1] - datetime.resolution))
@@ -117,7 +144,7 @@ class DeltaLog:
 
     def _read(self, name: str) -> Actions:
         location = f"{self._log}/{name}"
-        return parse_actions(self.storage.read(location), location, self._statistics)
+        return parse_actions(self._fetch(location), location, self._statistics)
 
     def _route(self, version: int, *, files: bool) -> tuple[Actions, list[str]] | None:
         """A checkpoint's actions, and the log files from there to the version."""
@@ -187,8 +214,8 @@ class DeltaLog:
         if snapshot.files is None or snapshot.version not in self.listing.checksums:
             return True
         try:
-            data = self.storage.read(f"{self._log}/{snapshot.version:020}.crc")
-            return msgspec.json.decode(data, type=_Checksum).num_files == len(snapshot.files)
+            data = self._fetch(f"{self._log}/{snapshot.version:020}.crc")
+            return _CHECKSUM.decode(data).num_files == len(snapshot.files)
         except (Unknowable, msgspec.DecodeError):
             # The checksum is optional, and is written after the commit.
             return True

@@ -67,6 +67,8 @@ def diff_by_row_id(storage: Storage, change: Change, movement: Movement) -> RowC
 def _gather(
     storage: Storage, moved: Sequence[Rows], lineage: LineageColumns | None
 ) -> tuple[BitMap64, IdsByVersion]:
+    if not moved:
+        return BitMap64(), defaultdict(BitMap64)
     opened = [rows.file for rows in moved if not rows.file.fresh]
     threads = cores.count() if len(opened) > 1 and cores.worth_threads(opened) else 1
     by_version: IdsByVersion = defaultdict(BitMap64)

@@ -107,7 +107,7 @@ def open_events(table: Location, options: EventOptions) -> tuple[Table, Iterator
 def _plain_events(table: Location, options: EventOptions) -> tuple[Table, Iterator[dict[str, Any]]]:
     from rowline.emitters.evidence import EvidenceFolder
     from rowline.emitters.storage import typed_location
-    from rowline.facets.events import DEFAULT_NAMESPACE, run_events
+    from rowline.facets.events import DEFAULT_NAMESPACE, history_events
     from rowline.facets.names import parse_alias
 
     check_options(options, EventOptions)
@@ -120,11 +120,7 @@ def _plain_events(table: Location, options: EventOptions) -> tuple[Table, Iterat
         raise RowlineError(f"there is no engine {engine!r}; use local or spark")
     opened, commits = open_history(table, options, engine)
     aliases += [opened.listed.symlink] if opened.listed else []
-    return opened, (
-        event
-        for commit in commits
-        for event in run_events(commit, namespace=namespace, aliases=aliases, save=save)
-    )
+    return opened, history_events(commits, namespace=namespace, aliases=aliases, save=save)
 
 
 def open_table(table: Location, allow_root: Location | Sequence[Location]) -> Table:

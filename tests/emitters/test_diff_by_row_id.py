@@ -2,12 +2,15 @@
 
 import tempfile
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rowline
+from rowline.emitters import cores
+from rowline.emitters.storage import Storage
 from support.delta_by_hand import HandWrittenTable
 from support.expected import counts, difference, id_sets
 
@@ -163,3 +166,41 @@ def test_the_log_cannot_make_us_read_outside_the_table(tmp_path):
         table.commit([{"path": path, "size": 1}])
         assert "--allow-root" in last(table).rows.reason
         table.commit(removes=[{"path": path}])
+
+
+def test_a_link_is_noticed_in_a_folder_that_was_read_before(tmp_path):
+    """Whether a file or the folder itself has since become the link."""
+    inside, outside = tmp_path / "table" / "data", tmp_path / "outside"
+    for folder in (inside, outside):
+        folder.mkdir(parents=True)
+        (folder / "file").touch()
+    storage = Storage([str(inside.parent)])
+    (inside / "link").symlink_to(outside / "file")
+    assert storage.allows(f"{inside}/file") and not storage.allows(f"{inside}/link")
+    assert not storage.allows(f"{inside}/../../outside/file")
+    inside.rename(inside.with_name("old"))
+    inside.symlink_to(outside)
+    assert not storage.allows(f"{inside}/file")
+
+
+@pytest.mark.parametrize("order", ["kept", "shuffled"])
+def test_a_large_rewrite_across_files_and_versions(tmp_path, monkeypatch, order):
+    """Enough rows for the array paths, with most, few or none of them at the usual version."""
+    monkeypatch.setattr(cores, "THREAD_BYTES", 0)
+    table, random, rows = HandWrittenTable(tmp_path), Random(0), {}
+    files, expected = [], []
+    for share in (0, 0.01, 0.9, 0.3, 1, 0):
+        before, version = rows, table.version + 1
+        kept = [row_id for row_id in before if random.random() > 0.01]
+        stored = [(i, None if random.random() < share else before[i]) for i in kept] + [NEW] * 9000
+        if order == "shuffled":
+            random.shuffle(stored)
+        rows, added = {}, []
+        for part in (stored[0::3], stored[1::3], stored[2::3]):
+            added.append(table.write(part))
+            for position, (i, v) in enumerate(part, added[-1]["baseRowId"]):
+                rows[position if i is None else i] = v or version
+        table.commit(added, files)
+        files = added
+        expected.append(difference(before, rows))
+    assert [id_sets(commit.rows) for commit in rowline.log(tmp_path, from_=1)] == expected
