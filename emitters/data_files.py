@@ -75,7 +75,9 @@ class _Parquet:
             buffer_size=1 << 20,
             pre_buffer=False,
         )
-        self.schema = self._file.schema_arrow
+        stored = self._file.schema_arrow
+        self.schema = _without_views(stored)
+        self._has_views = self.schema != stored
         self.record_count: int | None = self._file.metadata.num_rows
 
     def batches(self, names: Sequence[str], wanted: BitMap64 | None) -> Batches:
@@ -87,7 +89,7 @@ class _Parquet:
                 continue
             size = _batch_rows(metadata, names)
             for batch in self._file.iter_batches(size, [group], list(names), use_threads=False):
-                yield start, batch
+                yield start, batch.cast(_without_views(batch.schema)) if self._has_views else batch
                 start += batch.num_rows
             if start != end:
                 raise ValueError("a row group is not as long as the footer says")
@@ -106,6 +108,29 @@ class _Parquet:
             start, end = end, end + group.num_rows
             found.append((start, end, *_extremes(None if place is None else group.column(place))))
         return found
+
+
+def _without_views(schema: pa.Schema) -> pa.Schema:
+    """deltalake writes view types, from which Arrow cannot take rows."""
+    return pa.schema(map(_plain_field, schema))
+
+
+def _plain_field(field: pa.Field) -> pa.Field:
+    kind = field.type
+    if pa.types.is_string_view(kind):
+        return field.with_type(pa.large_string())
+    if pa.types.is_binary_view(kind):
+        return field.with_type(pa.large_binary())
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_plain_field, kind)))
+    if pa.types.is_map(kind):
+        pair = map(_plain_field, (kind.key_field, kind.item_field))
+        return field.with_type(pa.map_(*pair, keys_sorted=kind.keys_sorted))
+    if pa.types.is_list(kind):
+        return field.with_type(pa.list_(_plain_field(kind.value_field)))
+    if pa.types.is_large_list(kind):
+        return field.with_type(pa.large_list(_plain_field(kind.value_field)))
+    return field
 
 
 def _extremes(chunk: Any) -> tuple[Any, Any]:

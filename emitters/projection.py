@@ -135,9 +135,6 @@ def conform(array: pa.Array, column: Column, file: DataFile) -> pa.Array:
     return array.cast(target)
 
 
-_conform = conform
-
-
 def _conform_struct(array: pa.Array, column: Column, file: DataFile) -> pa.Array:
     if not pa.types.is_struct(array.type):
         raise pa.ArrowTypeError

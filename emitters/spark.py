@@ -9,7 +9,7 @@ import io
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 from rowline._version import __version__
 from rowline.emitters.backfill import files_to_read, with_failure
@@ -112,8 +112,7 @@ def run_task(task: bytes) -> bytes:
 
 
 def _checked(result: bytes, storage: Storage) -> Commit | RowlineError:
-    outcome: Commit | RowlineError
-    outcome, missed = pickle.loads(result)
+    outcome, missed = cast(tuple[Commit | RowlineError, list[str]], pickle.loads(result))
     for location in missed:
         if storage.allows(location) and storage.tag(location):
             return RowlineError(
@@ -129,11 +128,11 @@ def _run(context: Any, tasks: list[bytes]) -> list[bytes]:
     # Spark sends a nested function whole, so this one also runs where rowline is missing.
     def on_executor(task: bytes) -> bytes | None:
         try:
-            import rowline
+            from rowline._version import __version__ as installed
             from rowline.emitters.spark import run_task
         except ImportError:
             return None
-        return run_task(task) if rowline.__version__ == wanted else None
+        return run_task(task) if installed == wanted else None
 
     with _explaining("Spark could not finish the row diffs"):
         results: list[bytes] = context.parallelize(tasks, len(tasks)).map(on_executor).collect()

@@ -7,6 +7,7 @@ from decimal import Decimal
 from random import Random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from hypothesis import given, settings
@@ -15,8 +16,11 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 import rowline
 from rowline.emitters import cores
+from rowline.emitters.change import DataFile
+from rowline.emitters.data_files import open_data_file
 from rowline.emitters.diff import by_key
 from rowline.emitters.iceberg.equality import _Tuples
+from rowline.emitters.storage import Storage
 from support.expected import counts, difference, sizes
 
 SCHEMA = pa.schema(
@@ -205,6 +209,19 @@ def test_deltalake_metrics_stand_in_without_a_key(tmp_path):
     DeltaTable(tmp_path).delete("id = 1")
     _, update, delete = (commit.rows for commit in rowline.log(tmp_path))
     assert (update.basis, counts(update), counts(delete)) == ("writer", (0, 2, 0), (0, 0, 1))
+
+
+def test_some_rows_of_a_file_with_view_types(tmp_path):
+    """deltalake's UPDATE and MERGE write such files."""
+    text, blob = pa.string_view(), pa.binary_view()
+    nested = pa.struct({"list": pa.list_(text), "map": pa.map_(text, blob)})
+    inner = [{"list": [name], "map": [(name, b"x")]} for name in "abc"]
+    columns = {"text": pa.array("abc", text), "nested": pa.array(inner, nested)}
+    pq.write_table(pa.table(columns), tmp_path / "file")
+    storage, file = Storage([str(tmp_path)]), DataFile(str(tmp_path / "file"))
+    with open_data_file(storage, file) as reader:
+        [(_, batch)] = reader.batches(list(columns), None)
+    assert batch.take([2]).to_pylist() == [{"text": "c", "nested": inner[2]}]
 
 
 def test_a_key_that_is_no_column_is_an_error(tmp_path):
