@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
+from rowline.collector.address import Secret
 from rowline.collector.sinks import Address, SinkError, UnavailableError
 from rowline.collector.sinks.http import HttpClient
+from rowline.errors import RowlineError
 
 Json = dict[str, Any]
 
@@ -93,10 +95,14 @@ class Workspace:
             return {}
         with self._signing_in:
             if time.time() >= self._renew_at or refused == {"Authorization": self._authorization}:
-                self._sign_in(f"{self._client_id}:{self._client_secret.reveal()}")
+                self._sign_in(self._client_secret)
             return {"Authorization": self._authorization}
 
-    def _sign_in(self, credentials: str) -> None:
+    def _sign_in(self, secret: Secret) -> None:
+        try:
+            credentials = f"{self._client_id}:{secret.reveal()}"
+        except RowlineError as error:
+            raise SignInError(f"no client secret: {error}") from None
         headers = {
             "Authorization": f"Basic {base64.b64encode(credentials.encode()).decode()}",
             "Content-Type": "application/x-www-form-urlencoded",

@@ -131,7 +131,7 @@ def _csv(file: Path) -> Iterator[Record]:
                     continue
                 if len(cells) < least or "".join(cells[len(header) :]).strip():
                     raise RowlineError(
-                        f"{place} has {len(cells)} cells and the header {len(header)}; "
+                        f"{place}: the header has {len(header)} cells and this line {len(cells)}; "
                         "remove the line if it is no row, or export the file again"
                     )
                 yield place, {name: cells[at] for name, at in places.items() if at < len(cells)}

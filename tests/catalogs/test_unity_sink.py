@@ -352,6 +352,13 @@ def test_a_token_that_runs_out_in_mid_event_pauses_until_its_file_has_another(un
     assert list(edges(unity)) == [(ORDERS["name"], "load")]
 
 
+def test_a_secret_that_is_gone_for_a_while_is_an_outage(unity, monkeypatch):
+    with contextlib.closing(open_sink(Address(unity.sink_url))) as sink:
+        monkeypatch.delenv("UNITY_TEST_SECRET")
+        with pytest.raises(UnavailableError, match="no client secret"):
+            sink.send(sample_event())
+
+
 def test_losing_a_race_to_create_is_no_rejection(unity):
     send_to(unity.sink_url, event := run([ORDERS]))
     unity.fault = lambda _, path: (404, {}) if path.startswith(f"{METADATA}/") else None

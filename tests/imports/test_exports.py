@@ -59,9 +59,9 @@ REFUSED = {
     "column twice": (CLEAN.replace("account_id", "Event_Time"), "event_time is there twice"),
     "short name": (CLEAN.replace("main.crm.people", "people"), "line 3: source_table_full_name"),
     "cut in a quote": (CLEAN[:-20], "line 8: unexpected end"),
-    "cut in a row": (CLEAN + BODY[:70], "line 9 has 4 cells"),
-    "stray comma": (CLEAN.replace("orders 2026", "orders,2026"), "line 2 has 23 cells"),
-    "code fence": (f"```\n{CLEAN}```\n", "line 10 has 1 cell"),
+    "cut in a row": (CLEAN + BODY[:70], "line 9: .* this line 4;"),
+    "stray comma": (CLEAN.replace("orders 2026", "orders,2026"), "line 2: .* this line 23;"),
+    "code fence": (f"```\n{CLEAN}```\n", "line 10: .* this line 1;"),
     "struct as text": (as_csv([TABLE_ROWS[0] | {"entity_metadata": "{{1, 2}}"}]), "to_json"),
 }
 
