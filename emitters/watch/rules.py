@@ -72,6 +72,8 @@ class Rules:
     shard: Shard = Shard()  # noqa: RUF009 (it is immutable)
     keys: Sequence[Assignment] = ()
     aliases: Sequence[Assignment] = ()
+    captures: Sequence[Assignment] = ()
+    capture_days: int | None = None
 
     def excludes(self, label: Label) -> bool:
         return _covered(label, self.exclude)

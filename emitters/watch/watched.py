@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from rowline.emitters.catalogs import CatalogTable
 from rowline.emitters.emitter import Entry, installed
-from rowline.emitters.evidence import EvidenceFolder
+from rowline.emitters.evidence import Captured, EvidenceFolder, Link
 from rowline.emitters.follower import Cursor, Follower, Start, TableGone, TableReplaced
 from rowline.emitters.key import Key
 from rowline.emitters.storage import Storage
 from rowline.emitters.table import resolve
+from rowline.emitters.watch.capturing import Capturing
 from rowline.emitters.watch.cursors import Cursors, Progress
 from rowline.emitters.watch.rules import Rules, values_for
 from rowline.emitters.watch.sources import CatalogSource, Source, root_of
@@ -60,6 +61,8 @@ class WatchedTable:
         self._entries: Iterator[Entry] | None = None
         self._waiting: Entry | None = None
         self._key: Key | None = None
+        self._capturing: Capturing | None = None
+        self._configured = False
 
     def turn(self) -> bool:
         """Emit for a short while. True once the table is caught up."""
@@ -89,32 +92,50 @@ class WatchedTable:
                     self._entries, self._last_seen = None, time.monotonic()
                     progress = replace(progress, cursor=follower.cursor, dropped=False)
                     return True
+                self._configure(entry)
+                heavy = _is_heavy(entry, captured=self._capturing is not None)
                 # A long diff must not hold back the events that are ready.
-                commit = None if events and _is_heavy(entry) else self._resolve(entry)
-                if commit is None:
+                if heavy and (events or not self._context.heavy.acquire(timeout=0.1)):
                     self._waiting = entry
                     break
-                link = self._context.evidence.save_commit(commit, progress.evidence)
+                try:
+                    commit, link = self._record(entry, progress.evidence)
+                finally:
+                    if heavy:
+                        self._context.heavy.release()
                 events += self._events(commit, progress)
                 progress = replace(progress, cursor=follower.cursor, evidence=link, dropped=False)
             return False
         finally:
             self._commit(events, progress)
 
-    def _resolve(self, entry: Entry) -> Commit | None:
-        """None if the diff must wait for its turn."""
+    def _configure(self, entry: Entry) -> None:
+        """Column names can be looked up only once the table has been read."""
         assert self._follower
-        names = values_for(self._context.rules.keys, self.source.label(self.label))
-        if names and self._key is None:
-            self._key = Key(names, self._follower.log(self._location).schema(), entry.commit.schema)
-        if not _is_heavy(entry):
-            return resolve(self._storage, entry, self._key)
-        if not self._context.heavy.acquire(timeout=0.1):
-            return None
-        try:
-            return resolve(self._storage, entry, self._key)
-        finally:
-            self._context.heavy.release()
+        if self._configured:
+            return
+        rules, label = self._context.rules, self.source.label(self.label)
+        key, captured = values_for(rules.keys, label), values_for(rules.captures, label)
+        if key or captured:
+            schemas = self._follower.log(self._location).schema(), entry.commit.schema
+            self._key = Key(key, *schemas) if key else None
+            if captured:
+                self._capturing = Capturing(captured, rules.capture_days, *schemas)
+        self._configured = True
+
+    def _record(self, entry: Entry, newest: Link | None) -> tuple[Commit, Link]:
+        commit, evidence = resolve(self._storage, entry, self._key), self._context.evidence
+        change, capturing = entry.change, self._capturing
+        key = (self._key.paths(commit.schema) if self._key else change.identifier) or ()
+
+        def capture() -> Captured | None:
+            return (
+                capturing(self._storage, Entry(commit, change), key, evidence)
+                if capturing
+                else None
+            )
+
+        return commit, evidence.save_commit(commit, newest, key, capture)
 
     def _events(self, commit: Commit, progress: Progress) -> list[bytes]:
         context = self._context
@@ -127,6 +148,8 @@ class WatchedTable:
         return [msgspec.json.encode(event) for event in events]
 
     def _commit(self, events: Sequence[bytes], progress: Progress) -> None:
+        if progress.evidence and progress.evidence != self.progress.evidence:
+            self._context.evidence.save_head(progress.root, progress.evidence)
         if events:
             self._context.put(events)
         if progress != self.progress:
@@ -249,7 +272,7 @@ class WatchedTable:
         )
 
 
-def _is_heavy(entry: Entry) -> bool:
-    files = (file for pair in entry.change.files for file in pair if file and not file.fresh)
-    read = any(before for before, _ in entry.change.files)
-    return read and sum(file.size or 0 for file in files) > HEAVY_BYTES
+def _is_heavy(entry: Entry, *, captured: bool) -> bool:
+    files = (file for pair in entry.change.files for file in pair if file)
+    read = captured or any(before for before, _ in entry.change.files)
+    return read and sum(f.size or 0 for f in files if captured or not f.fresh) > HEAVY_BYTES

@@ -18,6 +18,7 @@ from rowline.errors import RowlineError
 
 MAX_BACKOFF_SECONDS = 300.0
 GRACE_SECONDS = 10.0
+EXPIRY_SECONDS = 3600.0
 
 log = structlog.get_logger()
 
@@ -56,6 +57,7 @@ class Watcher:
                     source.remember(progress)
                     self._watch(source, progress, earlier.get(progress.key))
             self._scheduler.add(partial(self._discover, source))
+        self._scheduler.add(self._expire)
         if not once:
             self._scheduler.add(self._report, time.monotonic() + min(self._interval, 1))
         self._scheduler.run(stop, GRACE_SECONDS)
@@ -165,6 +167,14 @@ class Watcher:
             )
         if error and not (before and before.error == error):
             log.error("source_failing" if is_source else "table_failing", name=label, reason=error)
+
+    def _expire(self) -> float | None:
+        try:
+            if count := self._context.evidence.drop_expired_values():
+                log.info("captured_values_expired", files=count)
+        except RowlineError as error:
+            log.error("captured_values_not_expired", reason=str(error))
+        return None if self._once else time.monotonic() + EXPIRY_SECONDS
 
     def _report(self) -> float:
         with self._lock:

@@ -1,21 +1,34 @@
 """Exact row lineage for Delta Lake and Iceberg tables, as OpenLineage events."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from rowline._api import emit, events, log, send
 from rowline._version import __version__
+from rowline.audit.api import changes, trace
 from rowline.errors import RowlineError
 
+__all__ = [
+    "RowlineError",
+    "Store",
+    "__version__",
+    "changes",
+    "emit",
+    "events",
+    "log",
+    "run",
+    "send",
+    "trace",
+]
+
 if TYPE_CHECKING:
+    from rowline._runs import run
     from rowline.collector.store.store import Store
+else:
+    # These bring packages that most programs that import rowline never need.
+    _ON_FIRST_USE = {"Store": "rowline.collector.store.store", "run": "rowline._runs"}
 
-__all__ = ["RowlineError", "Store", "__version__", "emit", "events", "log", "send"]
-
-
-def __getattr__(name: str) -> "type[Store]":
-    # The store brings SQLAlchemy, which most programs that import rowline never need.
-    if name != "Store":
-        raise AttributeError(f"module 'rowline' has no attribute {name!r}")
-    from rowline.collector.store.store import Store
-
-    return Store
+    def __getattr__(name: str) -> object:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'rowline' has no attribute {name!r}")
+        return getattr(import_module(_ON_FIRST_USE[name]), name)

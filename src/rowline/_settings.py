@@ -14,7 +14,7 @@ import yaml
 from rowline.errors import RowlineError
 
 _PREFIX = "ROWLINE_"
-_TOKENS = ("ROWLINE_WRITE_TOKEN", "ROWLINE_READ_TOKEN")
+_TOKENS = ("ROWLINE_WRITE_TOKEN", "ROWLINE_READ_TOKEN", "ROWLINE_VALUES_TOKEN")
 _OTHER_VARIABLES = ("ROWLINE_CONFIG", *_TOKENS)
 # The test suite's switches, and what Kubernetes sets for a Service whose name starts with rowline.
 _NOT_OURS = re.compile(r"ROWLINE_TEST_|.*_SERVICE_(HOST|PORT)|.*_PORT_\d+_(TCP|UDP)")

@@ -220,7 +220,9 @@ def test_row_ids_are_kept_as_evidence(lake, watch):
     next(table.path.glob("*.bin")).unlink()
     (watch.state / "cursors.db").unlink()
     assert watch.once() == {"a": [0, 3000, 0]}
-    records = [json.loads(f.read_text())["commit"] for f in watch.state.glob("evidence/**/*.json")]
+    records = [
+        json.loads(f.read_text())["commit"] for f in watch.state.glob("evidence/**/*-*.json")
+    ]
     sets = {record["version"]: record["rowIds"] for record in records}
     assert sets["1"]["inserted"] == {"ranges": [[0, 2999]]}
     [file] = watch.state.glob(f"evidence/**/{sets['2']['deleted']['sha256']}.roaring")

@@ -132,7 +132,7 @@ def test_evidence_in_a_bucket_and_tables_in_azure(tmp_path, s3, azure):
     watch = Watch(tmp_path, f"{azure.url}/lake", evidence=f"{s3.url}/evidence")
     found = watch.once()
     assert {name: len(steps) for name, steps in found.items()} == {"customers": 14, "orders": 8}
-    assert s3.client.list_objects_v2(Bucket=s3.bucket)["KeyCount"] == 22
+    assert s3.client.list_objects_v2(Bucket=s3.bucket)["KeyCount"] == 22 + 2  # and the heads
     assert watch.once() == {} and not watch.problems
 
 

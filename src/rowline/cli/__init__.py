@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from rowline._version import __version__
-from rowline.cli import collector, lineage, operations, tables
+from rowline.cli import audit, check, collector, dbt, flush, imports, lineage, operations, tables
 from rowline.cli.output import printable
 from rowline.errors import RowlineError
 
@@ -22,8 +22,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 tables.register(app)
+audit.register(app)
+dbt.register(app)
 collector.register(app)
 operations.register(app)
+flush.register(app)
+check.register(app)
+imports.register(app)
 lineage.register(app)
 
 

@@ -88,6 +88,13 @@ def serve(
         Path | None, typer.Option(help="Bearer tokens for producers; or set ROWLINE_WRITE_TOKEN.")
     ] = None,
     read_token_file: ReadTokenFile = None,
+    show_values: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TABLE", help="Let the page show this table's row history."),
+    ] = None,
+    values_token_file: Annotated[
+        Path | None, typer.Option(help="Bearer tokens for that; or set ROWLINE_VALUES_TOKEN.")
+    ] = None,
     no_auth: NoAuth = False,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -98,6 +105,8 @@ def serve(
     exclude: watch.Exclude = None,
     table_key: watch.TableKey = None,
     table_alias: watch.TableAlias = None,
+    capture: watch.Capture = None,
+    capture_days: watch.CaptureDays = None,
     shard: watch.Shard = "0/1",
     cursors: watch.Cursors = None,
     evidence: options.Evidence = None,
@@ -121,14 +130,34 @@ def serve(
         evidence,
         allow_root,
         namespace,
+        capture,
+        capture_days,
     )
+    values = None
+    if show_values:
+        from rowline.audit.api import AuditOptions
+        from rowline.web.values import Values
+
+        if store == "none":
+            raise RowlineError("--show-values is for the page, which needs a store")
+        given = AuditOptions(
+            allow_root=allow_root or (), state=state, evidence=evidence, store=store
+        )
+        values = Values(show_values, values_token_file, given)
     with (
         nullcontext() if store == "none" else open_store(store, state) as opened,
         Collector(state, queue, max_queue_bytes=_size(max_queue_size)) as collector,
         watching.open(collector, state) if paths else nullcontext() as watcher,
     ):
         own = [store_sink(opened, shared_queue=bool(queue))] if opened else []
-        listener.run(collector, [*(sink or []), *own], intake=True, store=opened, watcher=watcher)
+        listener.run(
+            collector,
+            [*(sink or []), *own],
+            intake=True,
+            store=opened,
+            watcher=watcher,
+            values=values,
+        )
 
 
 def forward(

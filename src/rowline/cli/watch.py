@@ -50,6 +50,22 @@ TableKey = Annotated[
 TableAlias = Annotated[
     list[str] | None, _option("--table-alias", "PATTERN=NAMESPACE#NAME", "A table's other name.")
 ]
+Capture = Annotated[
+    list[str] | None,
+    _option(
+        "--capture", "PATTERN=COL", "Keep these columns' changed values as evidence; * is all."
+    ),
+]
+CaptureDays = Annotated[
+    int | None,
+    Option(
+        min=0,
+        max=36500,
+        help="How long after its commit a captured value is kept.",
+        show_default="for good",
+        rich_help_panel=_PANEL,
+    ),
+]
 Begin = Annotated[
     str, _option("--from", "WHEN", "Where the first start begins: earliest, latest or a time.")
 ]
@@ -76,6 +92,8 @@ class Watching:
     evidence: str | None
     allow_root: list[str] | None
     namespace: str
+    capture: list[str] | None = None
+    capture_days: int | None = None
 
     @contextmanager
     def open(self, collector: "Collector", state: Path) -> Iterator["Watcher"]:
@@ -97,15 +115,21 @@ class Watching:
                 parse(text, "--table-alias", "sales/orders=hive://metastore:9083#sales.orders")
                 for text in self.table_alias or ()
             ],
+            captures=[
+                parse(text, "--capture", "sales/orders=total") for text in self.capture or ()
+            ],
+            capture_days=self.capture_days,
         )
         for _, alias in chosen.aliases:
             parse_alias(alias)
         start = self._start()
+        evidence = EvidenceFolder(typed_location(self.evidence or state / "evidence"))
+        evidence.refuse_newer()
         with closing(Cursors(state, self.cursors)) as cursors:
             context = Context(
                 put=collector.put,
                 cursors=cursors,
-                evidence=EvidenceFolder(typed_location(self.evidence or state / "evidence")),
+                evidence=evidence,
                 rules=chosen,
                 namespace=self.namespace,
                 allow_roots=[typed_location(root) for root in self.allow_root or ()],
@@ -146,6 +170,8 @@ def watch(
     exclude: Exclude = None,
     table_key: TableKey = None,
     table_alias: TableAlias = None,
+    capture: Capture = None,
+    capture_days: CaptureDays = None,
     shard: Shard = "0/1",
     cursors: Cursors = None,
     evidence: options.Evidence = None,
@@ -177,6 +203,8 @@ def watch(
         evidence,
         allow_root,
         namespace,
+        capture,
+        capture_days,
     )
     # On Kafka the store is the business of whoever reads the topic.
     storeless = store == "none" or (queue and not store)

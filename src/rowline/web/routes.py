@@ -59,7 +59,7 @@ def routes(store: Store, collector: Collector, access: Access, *, any_host: bool
 
     def document(request: Request) -> Response:
         guard.require(request)
-        return _json(openapi.document())
+        return json_response(openapi.document())
 
     def answering(endpoint: Endpoint) -> Handler:
         def answer(request: Request) -> Response:
@@ -91,7 +91,7 @@ def _response(body: bytes | str, media_type: str) -> Response:
     return Response(body, headers=_HEADERS, media_type=media_type)
 
 
-def _json(value: object) -> Response:
+def json_response(value: object) -> Response:
     return _response(msgspec.json.encode(value), "application/json")
 
 
@@ -106,7 +106,7 @@ def _answer(endpoint: Endpoint, sources: Sources, request: Request) -> Response:
         raise HTTPException(503, "the store cannot be reached; see the server's log") from None
     except RowlineError as error:
         raise HTTPException(400, str(error)) from None
-    return _edges(answer, query) if isinstance(query, Drawn) else _json(answer)
+    return _edges(answer, query) if isinstance(query, Drawn) else json_response(answer)
 
 
 @cache
@@ -137,7 +137,7 @@ def _parameters(kind: type[msgspec.Struct], request: Request) -> Any:
 
 def _edges(edges: list[Edge], query: Drawn) -> Response:
     if query.format == "json":
-        return _json(query.page_of_all(edges))
+        return json_response(query.page_of_all(edges))
     if query.format == "csv":
         text = export.csv_text(*export.flat(edges, Edge))
     else:

@@ -3,12 +3,13 @@
 import { html, put } from "./dom.js";
 import { graphView } from "./graph.js";
 import { problem } from "./parts.js";
+import { rowsView } from "./rows.js";
 import { startSearch } from "./search.js";
 import { healthView, jobView, runView, tablesView, tableView, taggedView } from "./views.js";
 
 const VIEWS = new Map(Object.entries({
   graph: graphView, tables: tablesView, table: tableView, job: jobView, run: runView,
-  tagged: taggedView, health: healthView,
+  rows: rowsView, tagged: taggedView, health: healthView,
 }));
 
 const main = document.querySelector("main");

@@ -7,6 +7,7 @@ import {
   badge, count, duration, facts, grid, icon, muted, nodeLink, paged, runLink, section, shortName, state,
   tags, time,
 } from "./parts.js";
+import { showsRows } from "./rows.js";
 
 const REFRESH_MILLISECONDS = 5000;
 
@@ -14,12 +15,12 @@ const sheet = (...children) => html("article", {}, children);
 const mono = (text) => html("span", { class: "mono" }, text);
 const heading = (...children) => html("div", { class: "heading" }, children);
 
-function nodeHeading({ node, description }) {
+function nodeHeading({ node, description }, more) {
   const place = node.droppedAt ? { around: node.id } : {};
   return [
     heading(icon(node.kind), html("h1", {}, shortName(node)), node.format && badge(node.format),
       node.droppedAt && badge("dropped", "fail"),
-      html("a", { class: "button", href: link("graph", { ...place, select: node.id }) }, "Show in graph")),
+      html("a", { class: "button", href: link("graph", { ...place, select: node.id }) }, "Show in graph"), more),
     description && html("p", {}, description),
   ];
 }
@@ -40,13 +41,14 @@ export async function tableView({ id }, show) {
   const { node, names, columns } = details;
   const has = (uses) => uses.some((use) => use.table.id === node.id);
   const did = (run) => [has(run.inputs) && "read", has(run.outputs) && "wrote"].filter(Boolean).join(", ");
-  const [timeline, runs] = await Promise.all([
+  const [traceable, timeline, runs] = await Promise.all([
+    showsRows(node.id),
     paged("commits", { table: node.id }, (commits) => [commitChart(commits),
       commitList(commits, { empty: "No commits have been reported. rowline watch reads them from the table." })]),
     runList(node.id, "No run has reported using it.", did),
   ]);
   show(shortName(node), sheet(
-    nodeHeading(details),
+    nodeHeading(details, traceable && html("a", { class: "button", href: link("rows", { id: node.id }) }, "Row history")),
     facts({
       Names: names.map((each) =>
         html("div", {}, mono(`${each.namespace}#${each.name}`), " ", !each.current && badge("former"))),

@@ -1,0 +1,51 @@
+"""Which run made a commit: as the store has linked it, or else as the commit is stamped."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from rowline.facets.commit import Commit
+from rowline.facets.names import dataset_name
+
+if TYPE_CHECKING:
+    from rowline.collector.store.store import Store
+
+
+class Author(NamedTuple):
+    run: str | None = None
+    job: str | None = None
+    evidence: str | None = None
+    candidates: tuple[str, ...] = ()
+
+
+class Authors:
+    def __init__(self, store: "Store | None") -> None:
+        self.store = store
+        self._known: dict[str, Author] = {}
+
+    def of(self, commit: Commit) -> Author:
+        if commit.version not in self._known:
+            self._known[commit.version] = self._look_up(commit)
+        return self._known[commit.version]
+
+    def _look_up(self, commit: Commit) -> Author:
+        if commit.kind == "gap":
+            return Author()
+        linked = self.store and self.store.commit(table_name(commit.location), commit.version)
+        # The store may know another table that stood here, whose versions had the same numbers.
+        if linked and linked.evidence and linked.committed_at == commit.committed_at:
+            return Author(linked.run_id, linked.job_name, linked.evidence, linked.candidates)
+        stamp = commit.writer.stamp
+        return Author(stamp.run_id, stamp.job_name, "stamp") if stamp else Author()
+
+    def family(self, run_id: str) -> set[str]:
+        """A run, and all the runs within it."""
+        found, waiting = set(), [run_id.strip().lower()]
+        while waiting:
+            if (own := waiting.pop()) not in found:
+                found.add(own)
+                if self.store and (run := self.store.run(own)):
+                    waiting += [child.id for child in self.store.runs(run)]
+        return found
+
+
+def table_name(location: str) -> str:
+    return "#".join(dataset_name(location))

@@ -1,0 +1,196 @@
+"""One self-contained HTML page for an auditor: changes, runs, lineage and every gap."""
+
+import html
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowline._version import __version__
+from rowline.audit import words
+from rowline.audit.authors import Authors, table_name
+from rowline.audit.formats import Json, as_json
+from rowline.audit.history import History
+from rowline.audit.verify import Verdict, check_chain
+from rowline.errors import RowlineError
+
+if TYPE_CHECKING:
+    from rowline.collector.store.records import Edge, Use
+
+MAX_LISTED = 10_000
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+class Markup(str):
+    """Text that is HTML already. All other text is escaped."""
+
+
+def _tag(name: str, *children: object, kind: str = "") -> Markup:
+    parts = (c if isinstance(c, Markup) else html.escape(str(c)) for c in children if c is not None)
+    attribute = f' class="{kind}"' if kind else ""
+    return Markup(f"<{name}{attribute}>{''.join(parts)}</{name}>\n"[: None if name == "tr" else -1])
+
+
+def _grid(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> Markup:
+    body = [_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows]
+    head = _tag("thead", _tag("tr", *(_tag("th", name) for name in header)))
+    return _tag("table", head, _tag("tbody", *body)) if body else _tag("p", empty, kind="muted")
+
+
+def report(history: History, authors: Authors, question: str, tables: Iterable[pa.Table]) -> str:
+    counts: Counter[str] = Counter()
+    listed: list[Json] = []
+    gaps: list[Json] = []
+    versions: dict[str, None] = {}
+    columns = history.columns.all
+    for table in tables:
+        counts.update(
+            {e["values"]: e["counts"] for e in pc.value_counts(table["change"]).to_pylist()}
+        )
+        is_gap = pc.equal(table["change"], "gap")
+        changes = table.filter(pc.invert(is_gap))
+        gaps += as_json(table.filter(is_gap), columns)
+        listed += as_json(changes.slice(0, MAX_LISTED - len(listed)), columns)
+        versions |= dict.fromkeys(changes["version"].unique().to_pylist())
+    unlisted = counts.total() - len(gaps) - len(listed)
+    name = history.source.root
+    summary = ", ".join(
+        f"{counts[change]:,} {change}{'s' * (counts[change] != 1)}"
+        for change in ("insert", "update", "delete")
+    )
+    facts = {
+        "Table": name,
+        "Question": question,
+        "Found": summary
+        + (
+            f"; in {len(gaps):,} more places the changes are not known"
+            if gaps[1:]
+            else "; in one more place the changes are not known"
+            if gaps
+            else ""
+        ),
+        "Evidence": _evidence(history),
+        "Made": f"{datetime.now(UTC):%F %T} UTC, by rowline {__version__}",
+    }
+    more = (
+        f"{unlisted:,} more changes are counted but not listed. `rowline changes` gives them all."
+    )
+    body = [
+        _tag("h1", "Row audit of ", name.rpartition("/")[2]),
+        _tag(
+            "dl", *(_tag("div", _tag("dt", key), _tag("dd", value)) for key, value in facts.items())
+        ),
+        _tag("h2", "Gaps"),
+        _tag("ul", *(_tag("li", gap["reason"]) for gap in gaps), kind="gaps")
+        if gaps
+        else _tag("p", "None. Every commit in question was accounted for.", kind="muted"),
+        _tag("h2", "Changes"),
+        *(_tag("p", f"The column {note}.", kind="muted") for note in words.renames(history)),
+        _grid(
+            ("Version", "Time (UTC)", "Row", "Change", "Values", "By"),
+            (_change(record, history) for record in listed),
+            "None is known.",
+        ),
+        _tag("p", more, kind="gaps") if unlisted else None,
+        _tag("h2", "Runs"),
+        _grid(
+            ("Version", "Job", "Run", "Linked by", "State", "Started (UTC)", "Read"),
+            _runs(history, authors, versions),
+            "No commit is tied to a run.",
+        ),
+        *_lineage(history, authors),
+    ]
+    style = Markup(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))
+    meta = f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+    head = _tag("head", Markup(meta), _tag("title", f"Row audit of {name}"), _tag("style", style))
+    return f'<!doctype html>\n<html lang="en">{head}{_tag("body", *body)}</html>\n'
+
+
+def _evidence(history: History) -> str:
+    verdict = Verdict()
+    if not history.source.kept.head:
+        return "None was kept, so all of this is read from the table."
+    check_chain(history.source, (), verdict)
+    if verdict.problems:
+        return f"The chain of records is broken: {verdict.problems[0]}."
+    return (
+        f"A chain of {verdict.commits:,} records, which ends on {verdict.head}. "
+        "`rowline verify` also checks the captured values."
+    )
+
+
+def _change(record: Json, history: History) -> list[object]:
+    values = [
+        _tag(
+            "div",
+            _tag("b", cell.column),
+            " ",
+            None if cell.before is None else _tag("del", cell.before),
+            " → " if cell.before is not None and cell.after is not None else None,
+            None if cell.after is None else _tag("ins", cell.after),
+        )
+        for cell in words.cells(record, history.columns.all)
+    ]
+    notes = [words.EQUAL_VALUES] if record["changed"] == [] else []
+    notes += filter(None, [record["reason"] or ("by key" if record["basis"] == "key" else None)])
+    row = [f"#{record['row']}"] if "row" in record else []
+    row += [] if record["rowId"] is None else [f"id {record['rowId']}"]
+    return [
+        _tag("span", record["version"], _tag("div", record["operation"], kind="muted")),
+        words.moment(record).removesuffix(" UTC"),
+        ", ".join(row),
+        _tag("span", record["change"], kind=record["change"]),
+        _tag("div", *values, *(_tag("div", note, kind="muted") for note in notes), kind="values"),
+        words.author(record) or _tag("span", "not recorded", kind="muted"),
+    ]
+
+
+def _runs(history: History, authors: Authors, versions: Iterable[str]) -> Iterator[list[object]]:
+    commits = {step.commit.version: step.commit for step in history.steps}
+    for version in versions:
+        author = authors.of(commits[version])
+        for run_id in [author.run] if author.run else author.candidates:
+            run = authors.store.run(run_id) if authors.store else None
+            yield [
+                version,
+                run.job.name if run else author.job,
+                run_id,
+                author.evidence,
+                run.state if run else "not reported",
+                f"{run.started_at:%F %T}" if run and run.started_at else None,
+                _tag("span", *(_tag("div", _use(use)) for use in run.inputs)) if run else None,
+            ]
+
+
+def _use(use: "Use") -> str:
+    return use.table.name + (f" at version {use.version}" if use.version else "")
+
+
+def _lineage(history: History, authors: Authors) -> Iterator[Markup]:
+    store, name = authors.store, table_name(history.source.root)
+    for title in ("Upstream", "Downstream"):
+        edges: list[Edge] = []
+        empty = (
+            "Not known: there is no lineage store here. Give the collector's --state or --store."
+        )
+        if store:
+            try:
+                edges = (store.upstream if title == "Upstream" else store.downstream)(name)
+                empty = "No run has reported any."
+            except RowlineError as error:
+                empty = f"Not known: {error}."
+        yield _tag("h2", title)
+        yield _grid(
+            ("Depth", "From", "Job", "To"),
+            (
+                [edge.depth, *(node and node.name for node in (edge.source, edge.job, edge.target))]
+                for edge in edges
+                if edge.source != edge.target
+            ),
+            empty,
+        )

@@ -1,0 +1,169 @@
+"""A table's history as one list: what its log still has, and what only the evidence remembers."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from rowline.audit.kept import Kept
+from rowline.emitters.change import Change
+from rowline.emitters.emitter import TableLog
+from rowline.emitters.evidence import Record
+from rowline.emitters.span import Span, select
+from rowline.errors import RowlineError
+from rowline.facets.commit import Commit, RowChanges, Writer
+from rowline.facets.events import run_id
+
+NOT_KEPT = "the log no longer has this history, and no evidence of it was kept"
+
+
+@dataclass
+class Step:
+    commit: Commit
+    change: Change | None = None  # None where the log no longer has the commit
+
+    @property
+    def is_gap(self) -> bool:
+        return self.commit.kind == "gap"
+
+    @property
+    def lack(self) -> str:
+        """Why the log does not tell the step's files, where it does not."""
+        doubt = self.change and self.change.doubt
+        return NOT_KEPT if self.is_gap else doubt or "the log no longer has this commit"
+
+
+def steps(log: TableLog | None, kept: Kept, table_id: str | None, span: Span) -> list[Step]:
+    if log and isinstance(span.start, str) and (whole := _if_whole(log, kept, span)):
+        return whole
+    everything = Span(branch=span.branch, statistics=span.statistics)
+    live = [Step(*entry) for entry in log.entries(everything)] if log else []
+    merged = _merged(live, kept, table_id) if kept.head and not span.branch else live
+    chosen = select(
+        span, len(merged), lambda v: _place(merged, v, log, span), lambda: _times(merged)
+    )
+    return merged[chosen.start : chosen.stop]
+
+
+def _if_whole(log: TableLog, kept: Kept, span: Span) -> list[Step]:
+    """The span's commits, where the rest of a long history need not be read to be sure of them."""
+    try:
+        live = [Step(*entry) for entry in log.entries(span)]
+    except RowlineError:
+        return []
+    if any(step.is_gap or (step.change and step.change.doubt) for step in live):
+        return []
+    for earlier, later in pairwise(live if kept.head else ()):
+        record = kept.record(run_id(later.commit))
+        if record and record.previous and record.previous.run_id != run_id(earlier.commit):
+            return []
+    return live
+
+
+def _merged(live: Sequence[Step], kept: Kept, table_id: str | None) -> list[Step]:
+    """Each record that the log lacks goes after the one that it is chained to."""
+    known = {run_id(step.commit) for step in live if not step.is_gap}
+    lost = {
+        name: record for name in kept.names() if name not in known and (record := kept.record(name))
+    }
+    following: dict[str | None, list[str]] = defaultdict(list)
+    for name, record in lost.items():
+        previous = record.previous.run_id if record.previous else None
+        following[previous if previous in known or previous in lost else None].append(name)
+
+    def chained(names: list[str]) -> Iterator[Step]:
+        while names:
+            name = names.pop()
+            names += following.pop(name, ())
+            commit = kept.commit(lost[name])
+            if commit.table_id == table_id and commit.kind != "gap":
+                yield Step(commit)
+
+    starts = [list(chained([name])) for name in following.pop(None, ())]
+    starts = sorted(filter(None, starts), key=lambda run: run[0].commit.committed_at)
+    merged: list[Step] = []
+    gap: Step | None = None
+    for step in live:
+        if step.is_gap:
+            gap = step
+            continue
+        while starts and starts[0][0].commit.committed_at <= step.commit.committed_at:
+            _join(merged, starts.pop(0))
+        _resume(merged, step, gap, kept.record(run_id(step.commit)) if gap else None)
+        _join(merged, list(chained(following.pop(run_id(step.commit), []))))
+        gap = None
+    for run in starts:
+        _join(merged, run)
+    if gap and not (merged and merged[-1].commit.table_version == gap.commit.table_version):
+        merged.append(_rest_of(gap, merged))
+    return merged
+
+
+def _join(merged: list[Step], recorded: Sequence[Step]) -> None:
+    for step in recorded:
+        reached = merged[-1].commit.table_version if merged else None
+        if step.commit.parent_version != reached:
+            merged.append(_gap(step.commit, reached, step.commit.parent_version))
+        merged.append(step)
+
+
+def _resume(merged: list[Step], step: Step, gap: Step | None, record: Record | None) -> None:
+    """Goes on with the log. `gap` is what the log lacks just before the step."""
+    commit = step.commit
+    from_evidence = bool(merged) and merged[-1].change is None
+    reached = merged[-1].commit.table_version if merged else None
+    # An expiry can clear a snapshot's parent, which its record still names.
+    parent = record.commit.get("parentVersion") if record else commit.parent_version
+    if from_evidence and parent != reached:
+        merged.append(_gap(commit, reached, parent))
+    elif gap and not from_evidence:
+        merged.append(gap)
+    merged.append(step)
+
+
+def _rest_of(gap: Step, merged: Sequence[Step]) -> Step:
+    if not merged or merged[-1].change:
+        return gap
+    return _gap(gap.commit, merged[-1].commit.table_version, gap.commit.table_version)
+
+
+def _gap(before: Commit, reached: str | None, last: str | None) -> Step:
+    commit = replace(
+        before,
+        version=f"{last or before.version}+gap",
+        table_version=last,
+        parent_version=reached,
+        operation=None,
+        kind="gap",
+        rows=RowChanges(basis="unknown"),
+        schema_changes=(),
+        writer=Writer(),
+    )
+    return Step(commit, Change(doubt=NOT_KEPT))
+
+
+def _place(merged: Sequence[Step], version: str, log: TableLog | None, span: Span) -> int:
+    for place, step in enumerate(merged):
+        if step.commit.version == version:
+            return place
+    # The log refuses a version that it never had. Any other lies in a gap, and is a number.
+    if log and next(log.entries(Span(version, version, span.branch)), None):
+        for place, step in enumerate(merged):
+            last = step.commit.table_version
+            if step.is_gap and last and version.isdecimal() and int(version) <= int(last):
+                return place
+    raise RowlineError(f"there is no version {version}")
+
+
+def _times(merged: Sequence[Step]) -> list[tuple[int, datetime]]:
+    """A gap stands for all the time since the step before it."""
+    times, since = [], datetime.min.replace(tzinfo=UTC)
+    for place, step in enumerate(merged):
+        if step.is_gap:
+            times.append((place, since))
+        since = step.commit.committed_at
+        times.append((place, since))
+    return times

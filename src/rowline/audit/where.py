@@ -1,0 +1,123 @@
+"""Which rows are meant: some row ids, or some values of some columns."""
+
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import time
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from rowline.emitters.change import Column
+from rowline.emitters.projection import arrow_type
+from rowline.emitters.values.columns import Columns, Path, column_at
+from rowline.emitters.values.images import field_at
+from rowline.errors import RowlineError
+
+_EXAMPLES = {
+    "boolean": "true or false",
+    "date": "2026-03-01",
+    "time": "12:00:00",
+    "timestamp": "2026-03-01T12:00:00",
+    "timestamptz": "2026-03-01T12:00:00Z",
+    "binary": "hexadecimal digits",
+    "fixed": "hexadecimal digits",
+}
+
+
+class Condition(NamedTuple):
+    """A column has one of some values."""
+
+    path: Path
+    values: pa.Array
+
+    def holds(self, column: pa.Array) -> NDArray[np.bool_]:
+        found: NDArray[np.bool_] = pc.is_in(column, self.values).to_numpy(zero_copy_only=False)
+        return found
+
+
+class Selection(NamedTuple):
+    """The rows that have one of the ids, and those that meet all of the conditions."""
+
+    ids: BitMap64
+    conditions: Sequence[Condition] = ()
+
+    def matches(self, ids: pa.ChunkedArray, rows: pa.ChunkedArray) -> NDArray[np.bool_]:
+        wanted = pa.array(np.frombuffer(self.ids.to_array(), np.int64))
+        found: NDArray[np.bool_] = pc.is_in(ids, wanted, skip_nulls=True).to_numpy()
+        if self.conditions:
+            values = rows.combine_chunks()
+            tests = [each.holds(field_at(values, each.path)) for each in self.conditions]
+            valid = values.is_valid().to_numpy(zero_copy_only=False)
+            found = found | np.logical_and.reduce([valid, *tests])
+        return found
+
+    def among(self, pairs: pa.Table) -> NDArray[np.bool_]:
+        before, after = (self.matches(pairs["rowId"], pairs[side]) for side in ("before", "after"))
+        return before | after
+
+
+def split(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals):
+        raise RowlineError(f"--where takes COL=VALUE, such as customer_id=42, not {text!r}")
+    # Spaces around the sign are layout, as in SQL.
+    return name.strip(), value.strip() if name != name.rstrip() else value
+
+
+def conditions(columns: Columns, given: Iterable[tuple[str, Any]]) -> list[Condition]:
+    """One column named twice may have either value."""
+    values: dict[Path, list[pa.Scalar]] = defaultdict(list)
+    for name, value in given:
+        try:
+            path, *more = columns.paths([name])
+        except RowlineError as error:
+            raise RowlineError(str(error).replace("the key ", "", 1)) from None
+        if more:
+            raise RowlineError(f"--where takes one column at a time, not {name!r}")
+        values[path] += _parsed(column_at(columns.all, path), ".".join(path), value)
+    return [Condition(path, pa.array(each, each[0].type)) for path, each in values.items()]
+
+
+def _parsed(column: Column, name: str, value: Any) -> list[pa.Scalar]:
+    kind = arrow_type(column)
+    if pa.types.is_nested(kind) or pa.types.is_null(kind):
+        inside = (
+            f"; name a field, such as {name}.{column.fields[0].name}"
+            if column.type == "struct"
+            else ""
+        )
+        raise RowlineError(f"rows cannot be picked by {name}, a {column.type}{inside}")
+    try:
+        if not isinstance(value, str):
+            return [pa.scalar(value.bytes if isinstance(value, uuid.UUID) else value, kind)]
+        quoted = re.fullmatch(r"""(['"])(.*)\1""", value, re.DOTALL)
+        if column.value_type == "string":
+            # The quotes are the habit of SQL, or else they are part of the text.
+            return [pa.scalar(text, kind) for text in (value, *([quoted[2]] if quoted else []))]
+        return [_from_text((quoted[2] if quoted else value).strip(), column, kind)]
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        example = _EXAMPLES.get(re.split(r"_ns|\W", column.value_type)[0])
+        advice = f"; write {example}" if example else ""
+        raise RowlineError(
+            f"{name} is of type {column.type}, and {value!r} is not{advice}"
+        ) from None
+
+
+def _from_text(text: str, column: Column, kind: pa.DataType) -> pa.Scalar:
+    if column.value_type == "uuid":
+        return pa.scalar(uuid.UUID(text).bytes, kind)
+    if pa.types.is_large_binary(kind):
+        return pa.scalar(bytes.fromhex(text.lower().removeprefix("0x")), kind)
+    if pa.types.is_time(kind):
+        return pa.scalar(time.fromisoformat(text), kind)
+    if pa.types.is_timestamp(kind):
+        text = re.sub(r" ?UTC$", "Z", text.upper())
+        if kind.tz and not re.search(r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$", text):
+            return pa.scalar(text).cast(pa.timestamp(kind.unit)).cast(kind)
+    return pa.scalar(text.removeprefix("+")).cast(kind)

@@ -1,0 +1,84 @@
+"""Records in words, for the terminal and for the report."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from rowline.audit.formats import Json
+from rowline.audit.history import History
+from rowline.emitters.values.columns import Schema
+
+EQUAL_VALUES = "rewritten with equal values"
+UNKNOWN = "?"
+
+_EVIDENCE = {
+    "version": "which reported this version",
+    "application": "by its application id",
+    "time": "by its time",
+}
+
+
+class Cell(NamedTuple):
+    """A column's values as text. None is a side that the change does not have."""
+
+    column: str
+    before: str | None
+    after: str | None
+
+
+def cells(record: Json, columns: Schema) -> list[Cell]:
+    """The whole row of an insert or a delete, and the changed columns of an update."""
+    before, after, changed = record["before"], record["after"], record["changed"]
+    kinds = {column.name: column.value_type for column in columns}
+
+    def text(row: Json | None, name: str) -> str:
+        return shown(row[name], kinds[name]) if row and name in row else UNKNOWN
+
+    if record["change"] == "insert":
+        return [Cell(name, None, text(after, name)) for name in after or ()]
+    if record["change"] == "delete":
+        return [Cell(name, text(before, name), None) for name in before or ()]
+    if changed is None:
+        changed = [name for name in after or () if not before or before[name] != after[name]]
+    return [Cell(name, text(before, name), text(after, name)) for name in changed]
+
+
+def shown(value: Any, value_type: str) -> str:
+    """Text is quoted, so that it differs from null and shows its spaces."""
+    if isinstance(value, str) and value_type != "string":
+        return value
+    return msgspec.json.encode(value).decode()
+
+
+def author(record: Json) -> str | None:
+    parts = []
+    if record["run"]:
+        how = _EVIDENCE.get(record["evidence"])
+        parts.append(
+            f"{record['job'] or 'a job'}, run {record['run']}" + (f" ({how})" if how else "")
+        )
+    elif record["evidence"] == "ambiguous":
+        parts.append("one of several runs that were writing then")
+    if record["user"]:
+        parts.append(f"user {record['user']}")
+    return ", ".join(parts) or None
+
+
+def moment(record: Json) -> str:
+    return f"{record['committedAt'][:19].replace('T', ' ')} UTC" if record["committedAt"] else ""
+
+
+def row_title(records: Sequence[Json]) -> str:
+    ids = list(dict.fromkeys(each["rowId"] for each in records if each["rowId"] is not None))
+    return f"Row {', then '.join(map(str, ids))}" if ids else "A row with no id in these changes"
+
+
+def renames(history: History) -> Iterator[str]:
+    """Records give every column its newest name."""
+    for step in history.steps:
+        for change in step.commit.schema_changes:
+            if change.change == "rename":
+                version = step.commit.version.partition("+")[0]
+                when = "after" if "+" in step.commit.version else "at"
+                yield f"{change.before} was renamed to {change.after} {when} version {version}"

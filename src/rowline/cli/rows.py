@@ -1,0 +1,87 @@
+"""Changed rows as a person reads them."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from rowline.audit import words
+from rowline.audit.formats import Json
+from rowline.cli.output import printable
+from rowline.emitters.values.columns import Schema
+
+_STYLES = {"insert": "green", "update": "yellow", "delete": "red"}
+
+
+def show_trace(console: Console, records: Sequence[Json], columns: Schema) -> None:
+    """Row by row, each with the gaps in their places."""
+    rows = list(dict.fromkeys(each["row"] for each in records if each["row"])) or [None]
+    for row in rows:
+        own = [each for each in records if each["row"] in (row, None)]
+        if row:
+            console.print(
+                Text(("\n" if row != rows[0] else "") + words.row_title(own), "bold underline")
+            )
+        for record in own:
+            if record["change"] == "gap":
+                _gap(console, record)
+                continue
+            console.print(_headline(record))
+            _indented(console, _change(record, columns, with_id=False))
+            _about(console, record)
+
+
+def show_changes(console: Console, records: Iterable[Json], columns: Schema) -> None:
+    """Commit by commit."""
+    for (_, is_gap), group in groupby(records, lambda r: (r["version"], r["change"] == "gap")):
+        for place, record in enumerate(group):
+            if is_gap:
+                _gap(console, record)
+                continue
+            if not place:
+                console.print(_headline(record))
+                _about(console, record)
+            _indented(console, _change(record, columns, with_id=True))
+
+
+def _headline(record: Json) -> Text:
+    version = record["version"].partition("+")[0]
+    line = Text.assemble((version, "bold cyan"), "  ", (words.moment(record), "dim"), "  ")
+    return line.append(printable(record["operation"] or ""), "bold")
+
+
+def _change(record: Json, columns: Schema, *, with_id: bool) -> Text:
+    change, row_id = record["change"], record["rowId"]
+    line = Text(change + (f" row {row_id}" if with_id and row_id is not None else ""))
+    line.stylize(_STYLES[change])
+    parts = [
+        f"{cell.column}={cell.before or cell.after}"
+        if cell.before is None or cell.after is None
+        else f"{cell.column}: {cell.before} -> {cell.after}"
+        for cell in words.cells(record, columns)
+    ]
+    if record["changed"] == []:
+        parts = [words.EQUAL_VALUES]
+    return line.append("  " + printable(", ".join(parts)) if parts else "")
+
+
+def _about(console: Console, record: Json) -> None:
+    if who := words.author(record):
+        _indented(console, Text(printable(f"by {who}"), "dim"))
+    if record["reason"] or record["basis"] == "key":
+        _indented(console, Text(printable(record["reason"] or "by key"), "magenta"))
+
+
+def _gap(console: Console, record: Json) -> None:
+    console.print(
+        Text(printable(f"Not known, {record['reason']}"), "bold magenta"), soft_wrap=False
+    )
+
+
+def _indented(console: Console, line: Text) -> None:
+    if console.is_terminal:
+        console.print(Padding(line, (0, 0, 0, 4), expand=False), soft_wrap=False)
+    else:
+        console.file.write(f"    {line.plain}\n")

@@ -1,0 +1,118 @@
+"""Row history on the page. It is off unless tables are named, and has a token of its own."""
+
+import hmac
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from rowline.audit import api
+from rowline.collector.access import Access
+from rowline.collector.address import Secret
+from rowline.collector.store.store import Store
+from rowline.errors import RowlineError
+from rowline.facets.names import DatasetName, dataset_name
+from rowline.web.guard import Guard
+from rowline.web.routes import json_response
+
+TOKEN_VARIABLE = "ROWLINE_VALUES_TOKEN"
+
+_MAX_BODY_BYTES = 64 << 10
+_MAX_RECORDS = 1000
+
+
+class _Question(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    table: str
+    where: list[str] = []
+    row_id: Annotated[str, msgspec.Meta(pattern=r"^\d{0,19}$")] = ""
+
+
+class Values:
+    def __init__(
+        self, tables: Sequence[str], token_file: Path | None, options: api.AuditOptions
+    ) -> None:
+        if token_file is None and TOKEN_VARIABLE not in os.environ:
+            raise RowlineError(f"--show-values needs --values-token-file, or {TOKEN_VARIABLE}")
+        secret = Secret(variable=TOKEN_VARIABLE, file=token_file)
+        self._tokens = tuple(map(os.fsencode, secret.reveal().split()))
+        self._options = options
+        # Only what the operator named is ever opened, whatever location an event claims.
+        self._tables = {dataset_name(api.open_source(t, options).root): t for t in tables}
+        self._busy = threading.Semaphore(2)
+
+    def routes(self, store: Store, access: Access, *, any_host: bool) -> list[Route]:
+        if set(self._tokens) & {*access.read, *access.write}:
+            raise RowlineError("the values token must differ from the read and write tokens")
+        guard = Guard(access, any_host=any_host)
+
+        def offered(request: Request) -> Response:
+            guard.require(request)
+            self._table(store, request.query_params.get("table", ""))
+            return json_response(True)
+
+        # A POST, so that the values that are asked for stay out of addresses and of proxies' logs.
+        async def trace(request: Request) -> Response:
+            self._require(request)
+            body = b""
+            async for chunk in request.stream():
+                if len(body := body + chunk) > _MAX_BODY_BYTES:
+                    raise HTTPException(413, "the question is too long")
+            return json_response(await run_in_threadpool(self._answer, store, body))
+
+        return [Route("/page/rows", offered), Route("/page/rows", trace, methods=["POST"])]
+
+    def _require(self, request: Request) -> None:
+        scheme, _, text = request.headers.get("authorization", "").partition(" ")
+        given = text.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+        if not any(hmac.compare_digest(given, token) for token in self._tokens):
+            raise HTTPException(401, "this needs the values token", {"WWW-Authenticate": "Bearer"})
+
+    def _table(self, store: Store, name: str) -> str:
+        try:
+            names = store.describe(name).names
+        except RowlineError:
+            names = ()
+        for each in names:
+            if each.current and (found := self._tables.get(DatasetName(each.namespace, each.name))):
+                return found
+        raise HTTPException(404, "the values of this table are not shown here; see --show-values")
+
+    def _answer(self, store: Store, body: bytes) -> dict[str, object]:
+        from rowline.audit import words
+        from rowline.audit.formats import as_json
+
+        try:
+            question = msgspec.json.decode(body, type=_Question)
+        except msgspec.DecodeError as error:
+            raise HTTPException(400, str(error)) from None
+        table = self._table(store, question.table)
+        row_id = int(question.row_id) if question.row_id else None
+        if not self._busy.acquire(timeout=1):
+            raise HTTPException(503, "two traces are under way; try again in a moment")
+        try:
+            history = api.open_history(table, self._options, statistics=True)
+            with api.tracing(history, question.where, row_id, self._options) as traced:
+                records = traced.records()
+        except RowlineError as error:
+            raise HTTPException(400, str(error)) from None
+        finally:
+            self._busy.release()
+        if len(records) > _MAX_RECORDS:
+            raise HTTPException(400, f"that is over {_MAX_RECORDS:,} changes; use `rowline trace`")
+        columns = history.columns.all
+        # All as text, since a browser would round long numbers.
+        shown = [
+            record
+            | {"before": None, "after": None, "cells": words.cells(record, columns)}
+            | {"rowId": None if record["rowId"] is None else str(record["rowId"])}
+            for record in as_json(records, columns)
+        ]
+        return {"records": shown, "renames": list(words.renames(history))}
