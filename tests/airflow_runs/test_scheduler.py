@@ -183,7 +183,7 @@ def test_a_template_hands_the_stamp_to_another_process(world):
     assert (commit.job_namespace, commit.job_name) == ("shop", "corners.templated")
 
 
-def test_an_attempt_and_its_commit_outlive_a_collector_that_is_down(world, tmp_path):
+def test_attempts_and_their_commits_outlive_a_collector_that_is_down(world, tmp_path):
     down = {"type": "http", "url": f"http://127.0.0.1:{free_port()}", "retry": {"total": 0}}
     variables = {
         "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps(down),
@@ -198,6 +198,8 @@ def test_an_attempt_and_its_commit_outlive_a_collector_that_is_down(world, tmp_p
         commit = store.commit(str(world.corners / "outage"), latest)
         run = store.run(commit.run_id)
         [edge] = store.upstream(str(world.corners / "outage"), depth=1)
+        [training] = store.upstream(str(world.corners / "model.pkl"), depth=1)
+    assert (training.source_version, training.run_state) == ("0", "COMPLETE")
     assert (run.job.name, run.state, commit.evidence) == ("outage.write", "COMPLETE", "stamp")
     assert (edge.source_version, edge.target_version) == ("0", str(latest))
 

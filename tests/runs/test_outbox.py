@@ -177,8 +177,30 @@ def test_an_argument_wins_over_a_variable_the_file_and_openlineages_settings(mon
         Path("openlineage.yml").write_text(json.dumps({"transport": transport}))
         names += read_settings().sinks
     assert names[0] == names[1] != names[2], "a new key is the same destination"
-    Path("rowline.yml").write_text("sink:\n- file:a\n- file:b\nstate: ~/kept")
-    assert read_settings()[:2] == (["file:a", "file:b"], tmp_path / "kept")
-    monkeypatch.setenv("ROWLINE_SINK", "file:c file:d")
-    assert read_settings().sinks == ["file:c", "file:d"]
-    assert read_settings(["file:e"]).sinks == ["file:e"]
+    Path("rowline.yml").write_text("sink:\n- file:/a\n- file:/b\nstate: ~/kept")
+    assert read_settings()[:2] == (["file:/a", "file:/b"], tmp_path / "kept")
+    monkeypatch.setenv("ROWLINE_SINK", "file:/c file:/d")
+    assert read_settings().sinks == ["file:/c", "file:/d"]
+    assert read_settings(["file:e"]).sinks == [f"file:{tmp_path}/e"]
+
+
+def test_a_job_may_change_folder_in_mid_run(endpoint, tmp_path, monkeypatch):
+    Path("openlineage.yml").write_text(f"transport: {{type: http, url: '{endpoint.url}'}}")
+    Path("elsewhere").mkdir()
+    with rowline.run("job") as run:
+        monkeypatch.chdir("elsewhere")
+        run.write("orders")
+        append("orders", 1, run=run)
+    last = of_run(run, list(map(json.loads, endpoint.events)))[-1]
+    assert last["outputs"][0]["name"] == str(tmp_path / "elsewhere" / "orders")
+    assert versions(last, "outputs") == [("orders", "0")]
+
+
+def test_a_working_folder_that_is_gone_fails_no_job(endpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    Path("gone").mkdir()
+    monkeypatch.chdir("gone")
+    (tmp_path / "gone").rmdir()
+    with rowline.run("job", sink=endpoint.url) as run:
+        pass
+    assert endpoint.run_ids() == [run.id, run.id]

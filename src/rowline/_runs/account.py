@@ -76,7 +76,7 @@ class Account:
         self._files: dict[str, str] = {}
         self._following: dict[tuple[str, str], dict[str | None, str]] = {}
         self._process = os.getpid()
-        self._ended = False
+        self._has_queued = self._ended = False
 
     def as_parent(self) -> Json:
         own = {"run": self._run["run"], "job": self._run["job"]}
@@ -183,8 +183,9 @@ class Account:
         with self.for_tables.spend(0.5) as deadline:
             made = [self._made(*each, deadline, failed=failed) for each in self._files.items()]
         with harmless(), self.for_tables.spend() as deadline:
+            span = self.run_id, self.started, ended
             windows = [
-                Window(o.latest() if o.latest else o.text, self.run_id, self.started, ended, o.key)
+                Window(self._place(o.latest() if o.latest else o.text), *span, o.key)
                 for o in self.outputs.values()
             ]
             found = find_commits(self.worker, windows, deadline)
@@ -208,9 +209,13 @@ class Account:
     def finish(
         self, kind: str, ended: datetime, outputs: list[Json], error: BaseException | None
     ) -> None:
-        ending = run_event(kind, ended, self._run, self.integration, (self.inputs, outputs), error)
+        datasets = self.inputs, outputs
+        ending = run_event(kind, ended, self._run, self.integration, datasets, error)
         if self.reports_itself:
             self._put([ending])
+        elif not self._has_queued:
+            # Only an event shows whether the sink is up.
+            self._put([run_event("RUNNING", ended, self._run, self.integration, datasets)])
         with self._for_sending.spend(0.8) as deadline:
             sent = self.silent or self._outbox.send(deadline)
         if not (sent or self.reports_itself):
@@ -229,6 +234,7 @@ class Account:
 
     def _put(self, events: list[Json]) -> None:
         if events and not self.silent:
+            self._has_queued = True
             with self._for_sending.spend(0.5) as deadline:
                 self._outbox.put(events, deadline)
 

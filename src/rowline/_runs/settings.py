@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 import yaml
 
-from rowline._runs.worker import log, reason
+from rowline._runs.worker import log, reason, working_folder
 from rowline.errors import RowlineError
 
 UNKNOWN_SINK = "unknown"
@@ -57,7 +57,7 @@ def read_settings(
 
     folder = _folder(state or setting("state") or defaults.state)
     listed = sinks or os.environ.get("ROWLINE_SINK", "").split() or file.get("sink") or []
-    urls = [listed] if isinstance(listed, str) else list(listed)
+    urls = list(map(_anchored, [listed] if isinstance(listed, str) else listed))
     if not urls and (transport := _transport_sink({**os.environ, **defaults.variables})):
         urls = [transport]
     if not (chosen := bool(urls)):
@@ -84,7 +84,14 @@ def job_settings(
 
 
 def _folder(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    return Path(os.path.normpath(os.path.join(working_folder(), os.path.expanduser(path))))
+
+
+def _anchored(url: str) -> str:
+    """Jobs in different folders may share an outbox, and must not share such a sink."""
+    return re.sub(
+        r"^(file|sqlite):(?=[^/~])", lambda m: f"{m[0]}{quote(os.getcwd())}/", url.strip()
+    )
 
 
 def switched_off() -> bool:

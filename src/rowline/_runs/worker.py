@@ -7,6 +7,7 @@ import logging
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -27,6 +28,13 @@ _PROGRAM = "from rowline._runs.worker import serve; serve()"
 def reason(error: BaseException) -> str:
     """Other libraries' messages may quote a secret."""
     return str(error) if isinstance(error, RowlineError) else f"{type(error).__name__} was raised"
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:  # as when a deployment has replaced it
+        return tempfile.gettempdir()
 
 
 class Call(Generic[Answer]):
@@ -53,6 +61,8 @@ class Worker:
     def __init__(self, variables: Mapping[str, str] | None = None) -> None:
         """`variables` are added to the job's environment there."""
         self._variables = variables or {}
+        # The job may change folder, but its settings were read here.
+        self._folder = working_folder()
         self._child: _Child | None = None
         self._lock = threading.Lock()
 
@@ -62,10 +72,9 @@ class Worker:
         try:
             with self._lock:
                 if not (self._child and self._child.usable()):
-                    self._child = _Child()
-                # A job may set its credentials, or change folder, after its run has begun.
-                surroundings = os.getcwd(), {**os.environ, **self._variables}
-                self._child.submit(call, *surroundings, function, arguments)
+                    self._child = _Child(self._folder)
+                # A job may set its credentials after its run has begun.
+                self._child.submit(call, {**os.environ, **self._variables}, function, arguments)
         except OSError as error:
             call.inbox.put(("failed", f"rowline's own process did not start: {error.strerror}"))
         return call
@@ -78,13 +87,14 @@ class Worker:
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, folder: str) -> None:
         self._owner = os.getpid()
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno())],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(each or "." for each in sys.path)},
+                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 # After Ctrl-C it still has the end of the run to send.
@@ -151,8 +161,7 @@ def serve() -> None:
 
     with suppress(EOFError, OSError):
         while True:
-            number, folder, environment, *request = connection.recv()
-            os.chdir(folder)
+            number, environment, *request = connection.recv()
             for name in os.environ.keys() - environment.keys():
                 del os.environ[name]
             os.environ.update(environment)

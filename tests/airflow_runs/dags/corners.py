@@ -73,4 +73,10 @@ with DAG("outage", schedule=None):
     def write():
         append("outage", commit_properties=current_run().stamp.deltalake)
 
-    write()
+    @task(inlets=[asset("still")])
+    def train():
+        """Makes no commit."""
+        current_run().write_model(LAKE / "model.pkl")
+        (LAKE / "model.pkl").write_text("weights")
+
+    train() >> write()
