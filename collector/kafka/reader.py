@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -26,7 +26,8 @@ log = structlog.get_logger()
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
     """Runs on the client's network thread, which must not wait for a sink."""
 
-    def __init__(self) -> None:
+    def __init__(self, sink: str) -> None:
+        self._sink = sink
         self.fired = threading.Event()
         self.joining_since: float | None = time.monotonic()
 
@@ -34,9 +35,14 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
         self.fired.set()
         self.joining_since = self.joining_since or time.monotonic()
 
-    def on_partitions_assigned(self, assigned: object) -> None:
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         self.fired.set()
         self.joining_since = None
+        if assigned:
+            numbers = sorted(each.partition for each in assigned)
+            log.info("reading_partitions", sink=self._sink, partitions=numbers)
+        else:
+            log.info("standing_by", sink=self._sink, reason="other forwarders have every partition")
 
 
 class KafkaReader:
@@ -45,7 +51,7 @@ class KafkaReader:
         self._bookmarks = bookmarks
         self._group = group
         self._sink = sink
-        self._listener = _Listener()
+        self._listener = _Listener(sink)
         self._next: dict[TopicPartition, int] = {}
         self._fetched: deque[tuple[Record, Manifest | None]] = deque()
         topic.partitions()

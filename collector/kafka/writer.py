@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
+import structlog
 from kafka import KafkaProducer
 
 from rowline.collector.address import Address
@@ -13,6 +14,8 @@ from rowline.collector.kafka import chunks
 from rowline.collector.kafka.topic import TIMEOUT_MS, Topic
 
 _RECORD_OVERHEAD = 128
+
+log = structlog.get_logger()
 
 
 class Writer:
@@ -46,6 +49,13 @@ class Writer:
 
     def _connect(self) -> None:
         self._partitions = len(self._topic.partitions(create=True))
+        if self._by_job != (self._partitions > 1):
+            log.info(
+                "writing_to_one_partition",
+                topic=self._topic.name,
+                partitions=self._partitions,
+                reason="to share the work, forwarders need partitions and partition_by=job",
+            )
         self._producer = KafkaProducer(
             acks="all",
             # One batch is in flight at a time, which keeps order; delivery drops any repeat.

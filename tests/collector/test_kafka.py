@@ -1,5 +1,10 @@
 import json
+import random
+import threading
+import time
 import uuid
+from collections import defaultdict
+from datetime import UTC, datetime
 
 import pytest
 from kafka import KafkaProducer, TopicPartition
@@ -10,6 +15,8 @@ from rowline.collector.collector import Collector
 from rowline.collector.kafka import chunks
 from rowline.collector.send import send
 from rowline.errors import RowlineError
+from rowline.facets.commit import Commit
+from rowline.facets.events import run_events
 from rowline.testing.sinks import SinkContract
 from support.endpoint import wait_until
 from support.events import event, first_arrivals, labels, large_event, lines, public_events
@@ -164,7 +171,7 @@ def test_it_reads_what_the_stock_kafka_transport_writes(kafka, tmp_path):
     assert run("dlq", "show", 1, "--state", "state", cwd=tmp_path).stdout == b"not json\n"
 
 
-def test_one_partition_keeps_every_order_unless_told_to_spread(kafka):
+def test_one_partition_keeps_every_order_unless_told_to_spread(kafka, logs):
     events = [event(number, job=f"job {number % 8}") for number in range(32)]
     together, spread = kafka.topic(partitions=3), kafka.topic(partitions=3)
     send(events, [kafka.url(together), kafka.url(spread) + "?partition_by=job"])
@@ -172,26 +179,65 @@ def test_one_partition_keeps_every_order_unless_told_to_spread(kafka):
     places = {(json.loads(r.value)["job"]["name"], r.partition) for r in kafka.records(spread)}
     assert len(places) == 8
     assert len({partition for _, partition in places}) > 1
+    assert [e["topic"] for e in logs if e["event"] == "writing_to_one_partition"] == [together]
 
 
-def test_forwarders_share_partitions_and_hand_them_over(kafka, tmp_path, endpoint):
+def commit_events(table, version):
+    commit = Commit(
+        format="delta",
+        location=f"s3://lake/table_{table}",
+        table_id=str(table),
+        version=str(version),
+        table_version=str(version),
+        parent_version=None,
+        committed_at=datetime(2026, 1, 31, tzinfo=UTC),
+        operation="WRITE",
+        kind="data",
+    )
+    return [json.dumps(each).encode() for each in run_events(commit)]
+
+
+def by_table(events):
+    tables = defaultdict(list)
+    for body in events:
+        tables[json.loads(body)["outputs"][0]["name"]].append(body)
+    return tables
+
+
+@pytest.mark.parametrize("end", ["terminate", "kill"])
+def test_two_forwarders_share_a_topic_and_keep_order_when_one_goes(kafka, tmp_path, endpoint, end):
+    """Each takes its own tables. One goes amid a backlog, while its sends await an answer."""
     url = kafka.url(kafka.topic(partitions=4)) + "?partition_by=job"
-    events = [event(n, [f"table {n % 8}"], job=f"job {n % 8}") for n in range(600)]
-    forward = ("forward", "--queue", url, "--sink", endpoint.url, "--state")
+    events = [e for version in range(20) for t in range(16) for e in commit_events(t, version)]
+    taken, held, gone = defaultdict(list), threading.Event(), threading.Event()
 
-    def pass_through(start, end):
-        send(events[start:end], [url])
-        wait_until(lambda: len(first_arrivals(endpoint.events)) == end)
+    def answer(request):
+        sender = request.headers["Authorization"].removeprefix("Bearer ")
+        if sender == "one" and len(taken["one"]) >= 50:
+            held.set()
+            gone.wait(2)
+            return 503
+        time.sleep(random.Random(request.body).random() / 100)
+        taken[sender].append(request.body)
+        return 201
 
-    with Process(*forward, "one", cwd=tmp_path) as one:
-        pass_through(0, 200)
-        with Process(*forward, "two", cwd=tmp_path):
-            wait_until(lambda: kafka.members(url, endpoint.url) == 2)
-            pass_through(200, 400)
-            assert one.terminate() == 0
-            pass_through(400, 600)
-    arrived = first_arrivals(endpoint.events)
-    assert sorted(arrived, key=lambda n: n % 8) == sorted(range(600), key=lambda n: n % 8)
+    def forwarder(name):
+        sink = f"{endpoint.url}?token_env=TOKEN"
+        command = ("forward", "--queue", url, "--sink", sink, "--state", name)
+        return Process(*command, cwd=tmp_path, env={"TOKEN": name})
+
+    endpoint.answer = answer
+    with forwarder("one") as one, forwarder("two") as two:
+        wait_until(lambda: kafka.members(url, endpoint.url) == 2)
+        send(events, [url])
+        wait_until(lambda: held.is_set() and taken["two"])
+        assert not by_table(taken["one"]).keys() & by_table(taken["two"]).keys()
+        getattr(one, end)()
+        gone.set()
+        wait_until(lambda: len(set(endpoint.events)) == len(events))
+        assert by_table(taken["two"]).keys() == by_table(events).keys()
+        assert '"partitions": [2, 3]' in one.log() + two.log()
+    assert by_table(dict.fromkeys(endpoint.events)) == by_table(events)
 
 
 def test_a_forwarder_with_a_full_window_takes_part_in_a_rebalance(
