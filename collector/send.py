@@ -4,12 +4,16 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from queue import Full, Queue
 
+from rowline.collector.address import Address
 from rowline.collector.envelope import EnvelopeError, read_envelope
+from rowline.collector.event_files import read_events
 from rowline.collector.routes import Route, open_routes
 from rowline.collector.sinks import BatchSink, RejectedError, SinkError, UnavailableError
 from rowline.collector.sinks.attempt import attempt, attempt_batch
+from rowline.collector.sinks.file import path_of
 from rowline.errors import RowlineError
 
 RETRY_DELAYS = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0)
@@ -47,6 +51,15 @@ def send(events: Iterable[bytes], sinks: Sequence[str]) -> int:
         if problems := _finish(senders):
             raise RowlineError(problems)
     return count
+
+
+def send_files(files: Sequence[str], sinks: Sequence[str]) -> int:
+    """As `send`, but no file may be a sink too: it would grow until the disk is full."""
+    written = [path_of(address) for address in map(Address, sinks) if address.scheme == "file"]
+    for file in files:
+        if Path(file).is_file() and any(p.is_file() and p.samefile(file) for p in written):
+            raise RowlineError(f"{file} is also a sink; send it to other sinks only")
+    return send(read_events(files), sinks)
 
 
 def _offer(number: int, event: bytes, senders: list["_Sender"]) -> None:

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+import rowline
 from rowline.collector import send as send_module
 from rowline.collector.event_files import read_events
 from rowline.collector.send import send
@@ -142,6 +143,9 @@ def test_a_file_is_not_sent_into_itself(tmp_path):
     done = run("send", path.name, "--sink", path.as_uri(), cwd=tmp_path)
     assert (done.returncode, lines(path)) == (1, [A])
     assert "events.jsonl is also a sink" in done.stderr
+    with pytest.raises(RowlineError, match="is also a sink"):
+        rowline.send(path, f"file:{path}")
+    assert lines(path) == [A]
 
 
 def test_a_file_name_may_start_with_a_tilde(tmp_path, monkeypatch):
