@@ -84,6 +84,7 @@ class Courier:
         self._stopped = threading.Event()
         self._in_flight = 0
         self._witnessing = False
+        self._awaiting_witness = 0
         self._pauses = 0
         self._resume_at = 0.0
         self._accepted_at = -math.inf
@@ -152,6 +153,7 @@ class Courier:
         failure = attempt(self._sink, event)
         with self._changed:
             self._in_flight -= 1
+            only_a_turn_is_free = failure is None and not (self._pauses or self._awaiting_witness)
             if failure is None:
                 self._accepted(event)
                 if retry:
@@ -161,7 +163,11 @@ class Courier:
                 self._pause(failure, longer=pauses == self._pauses)
             elif self._pauses and not isinstance(failure, RejectedError):
                 self._hold()
-            self._changed.notify_all()
+            # Waking every thread costs as much as the send did.
+            if only_a_turn_is_free:
+                self._changed.notify()
+            else:
+                self._changed.notify_all()
         return failure
 
     def _witnessed(self, since: float) -> bool:
@@ -171,7 +177,9 @@ class Courier:
             while self._in_flight or self._witnessing:
                 if max(self._accepted_at, self._faulted_at) > since:
                     break
+                self._awaiting_witness += 1
                 self._wait()
+                self._awaiting_witness -= 1
             if max(self._accepted_at, self._faulted_at) > since:
                 return self._faulted_at <= since
             self._witnessing = True

@@ -20,7 +20,7 @@ TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 _KIND_TAG = "rowline.kind"
 _EVENT_TYPES = ("START", "RUNNING", "COMPLETE", "ABORT", "FAIL", "OTHER")
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_UUID = re.compile("-".join(f"[0-9a-fA-F]{{{digits}}}" for digits in (8, 4, 4, 4, 12)))
 _FACET_FIELDS = ("facets", "inputFacets", "outputFacets")
 
 
