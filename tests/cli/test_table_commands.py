@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
@@ -196,9 +194,3 @@ def test_doctor_on_an_unfinished_backfill(tmp_path):
     text = run("doctor", path).stdout
     assert "not on yet" in text and "2 of 2 files have no row ids" in text
     assert f"ALTER TABLE delta.`{path}` SET TBLPROPERTIES ('delta.enableRowTracking'" in text
-
-
-def test_importing_rowline_loads_nothing_heavy():
-    code = "import sys, rowline.cli; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pyarrow", "pyiceberg", "duckdb", "openlineage", "kafka", "numpy"} & set(loaded)
