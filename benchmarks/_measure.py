@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-DATA = Path(os.environ.get("ROWLINE_BENCH_DATA", ROOT / ".cache" / "benchmarks"))
+DATA = Path(os.environ.get("ROWLINE_TEST_BENCH_DATA", ROOT / ".cache" / "benchmarks"))
 ROWLINE = str(Path(sys.executable).with_name("rowline"))
 
 # A child's peak memory starts at its parent's, so a small process has to stand between.
@@ -38,6 +38,10 @@ class Cost(NamedTuple):
 
     def __str__(self):
         return f"{self.wall:.3g} s, {self.peak:,.0f} MB"
+
+    def since(self, earlier):
+        """Between two readings of `process`."""
+        return self._replace(wall=self.wall - earlier.wall, cpu=self.cpu - earlier.cpu)
 
 
 def command(*arguments, **options):
@@ -73,7 +77,7 @@ def _cpu():
 
 
 def process(pid):
-    """A running process so far. `wall` is a clock's reading, of use only in a difference."""
+    """A running process so far. Its `wall` is a clock's reading, of use only in `since`."""
     status, stat = (Path(f"/proc/{pid}/{name}").read_text() for name in ("status", "stat"))
     ticks = sum(map(int, stat.rpartition(")")[2].split()[11:15]))
     peak = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6

@@ -29,6 +29,12 @@ def not_measured(work, beside, reason):
     row(work, "", beside, f"not measured: {reason}")
 
 
+def rate(cost, events):
+    """A `Cost` that so many events had, as text."""
+    cpu = cost.cpu / events * 1e6
+    return f"{events / cost.wall:,.0f}/s, {cpu:,.0f} µs of CPU each, {cost.peak:.0f} MB"
+
+
 def markdown():
     lines = [_HEADER, ("---",) * len(_HEADER), *ROWS]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

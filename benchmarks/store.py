@@ -1,35 +1,29 @@
-"""The lineage store: how questions scale with its size, and how it compares with Marquez.
+"""The lineage store: how questions scale with its size, and how it compares with Marquez."""
 
-    python benchmarks/store.py scale FOLDER [--tables 10000] [--events 1000000]
-    python benchmarks/store.py marquez FOLDER URL [--tables 400] [--events 1600]
-
-FOLDER takes the stores, about 3 GB for a million events. URL is a Marquez with an empty database.
-"""
-
-import argparse
 import json
 import random
-import socket
 import statistics
-import subprocess
-import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
-from pathlib import Path
 
 import msgspec
 import urllib3
 
+from benchmarks import _servers
+from benchmarks._measure import scratch, timed
+from benchmarks._report import not_measured, row
 from rowline import Store
 from rowline.collector.queues import READ_EVENTS
 from rowline.collector.sinks import Address, open_sink
 from rowline.facets.commit import Commit, RowChanges
 from rowline.facets.events import run_events
 from rowline.facets.schema import Field
+from support.endpoint import wait_until
+from support.processes import Server
 
 # The lake is made of domains of 100 tables, in which the last is ten jobs from the first.
 LAYERS = (12, 12, 12, 12, 12, 12, 12, 8, 5, 2, 1)
@@ -104,20 +98,14 @@ def events(tables, count):
 
 def load(path, tables, count):
     """Through the sink, in the collector's batches. Making the events is not timed."""
-    store, stream, wall, cpu = Store(path), events(tables, count), 0, 0
+    store, stream, costs = Store(path), events(tables, count), []
     with closing(open_sink(Address(store.url))) as sink:
         while batch := list(islice(stream, READ_EVENTS)):
-            began = time.perf_counter(), time.process_time()
-            sink.send_batch(batch)
-            wall, cpu = wall + time.perf_counter() - began[0], cpu + time.process_time() - began[1]
+            costs.append(timed(sink.send_batch, batch))
     [(linked,)] = store.sql("SELECT count(*) FROM commits WHERE evidence = 'version'").rows
     assert linked == count // 4, linked
-    print(
-        f"{count:,} events, {tables:,} tables: {count / wall:,.0f} events/s, "
-        f"{count / cpu:,.0f} for each second of CPU, {path.stat().st_size / count:,.0f} bytes each",
-        flush=True,
-    )
-    return store
+    cpu, size = sum(cost.cpu for cost in costs) / count, path.stat().st_size / count
+    return store, cpu, f"{cpu * 1e6:.0f} µs of CPU and {size:,.0f} bytes each"
 
 
 def medians(calls, repeats, clock):
@@ -132,7 +120,10 @@ def medians(calls, repeats, clock):
 
 
 def scale(folder, tables, count):
-    stores = [load(folder / f"{part}.db", tables // part, count // part) for part in (10, 1)]
+    loads = [load(folder / f"{part}.db", tables // part, count // part) for part in (10, 1)]
+    stores, cpus, figures = zip(*loads, strict=True)
+    work = f"Store: taking in {count:,} events of {tables:,} tables"
+    row(work, figures[1], "a tenth of both", figures[0], cpus[1] / cpus[0], unit="x the CPU")
     domains = random.Random(0).choices(range(tables // 10 // DOMAIN), k=40)
     query = "SELECT * FROM commits WHERE table_id = '{}' ORDER BY committed_at"
     questions = {
@@ -144,13 +135,13 @@ def scale(folder, tables, count):
         "the run of a commit": lambda s, d: [s.commit(f"d{d}.t50", 1)],
         "SQL on commits": lambda s, d: s.sql(query.format(s.describe(f"d{d}.t50").node.id)).rows,
     }
-    print("question | rows | ms of CPU at a tenth | at full size | ratio")
     for title, ask in questions.items():
         small, large = (ask(store, domains[0]) for store in stores)
         assert small and small == large, title
         calls = [lambda turn, s=store, ask=ask: ask(s, domains[turn]) for store in stores]
         few, many = medians(calls, len(domains), time.process_time)
-        print(f"{title} | {len(small)} | {few:.2f} | {many:.2f} | {many / few:.2f}")
+        figures = f"{many:.1f} ms", "a tenth", f"{few:.1f} ms"
+        row(f"Store: {title} ({len(small)} found)", *figures, many / few, unit="x the CPU")
 
 
 def get(url, **fields):
@@ -173,66 +164,32 @@ def post_all(url, listed):
         list(pool.map(client, range(CLIENTS)))
 
 
-@contextmanager
-def serving(state):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [Path(sys.executable).with_name("rowline"), "serve", "--state", state]
-    with subprocess.Popen([*command, "--port", str(port)], stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                with suppress(urllib3.exceptions.HTTPError):
-                    get(f"http://127.0.0.1:{port}/readyz")
-                    break
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
-
-
-def marquez(folder, theirs, tables, count):
+def beside_marquez(folder, theirs, tables, count):
     listed = list(events(tables, count))
-    load(folder / "direct.db", tables, count).close()
-    with serving(folder / "state") as ours:
-        rates = []
-        for url in (ours, theirs):
-            began = time.perf_counter()
-            post_all(url, listed)
-            while url == ours and json.loads(get(f"{ours}/api/v1/status"))["items"][0]["lag"]:
-                time.sleep(0.02)
-            rates.append(count / (time.perf_counter() - began))
-        print(
-            "events/s over HTTP, until they can be queried: rowline {:.0f}, Marquez {:.1f}".format(
-                *rates
-            )
-        )
+    with Server("--store", f"sqlite:///{folder}/served.db", cwd=folder) as server:
+        began = time.perf_counter()
+        post_all(server.url, listed)
+        wait_until(lambda: not _servers.lag(server, "store"))
+        walls = time.perf_counter() - began, timed(post_all, theirs, listed).wall
+        work = f"Store: {count:,} events from {CLIENTS} clients, until they can be queried"
+        figures = f"{count / walls[0]:,.0f}/s", "Marquez", f"{count / walls[1]:.1f}/s"
+        row(work, *figures, walls[1] / walls[0], unit="x faster")
         calls = [
-            lambda _: get(f"{ours}/api/v1/upstream", table="d0.t99", depth=10, limit=1000),
+            lambda _: get(f"{server.url}/api/v1/upstream", table="d0.t99", depth=10, limit=1000),
             lambda _: get(f"{theirs}/api/v1/lineage", nodeId="dataset:s3://lake:d0/t99", depth=10),
         ]
         edges, graph = (json.loads(call(0)) for call in calls)
         ends = {e[end]["id"] for e in edges["items"] for end in ("source", "job", "target")}
-        print(f"nodes at depth 10: rowline {len(ends)}, Marquez {len(graph['graph'])}")
-        times = medians(calls, 30, time.perf_counter)
-        print("median ms at depth 10: rowline {:.1f}, Marquez {:.1f}".format(*times))
+        ours, slow = medians(calls, 30, time.perf_counter)
+    figures = f"{ours:.0f} ms, {len(ends)} nodes", "Marquez"
+    figures += (f"{slow:,.0f} ms, {len(graph['graph'])} nodes",)
+    row("Store: lineage at depth 10, over HTTP", *figures, slow / ours, unit="x faster")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("part", choices=["scale", "marquez"])
-    parser.add_argument("folder", type=Path, help="a folder that does not exist yet")
-    parser.add_argument("url", nargs="?", help="Marquez's URL")
-    parser.add_argument("--tables", type=int)
-    parser.add_argument("--events", type=int)
-    given = parser.parse_args()
-    if (given.part == "marquez") != bool(given.url):
-        parser.error("marquez takes a URL, and scale takes none")
-    given.folder.mkdir(parents=True)
-    if given.part == "scale":
-        scale(given.folder, given.tables or 10_000, given.events or 1_000_000)
-    else:
-        marquez(given.folder, given.url, given.tables or 400, given.events or 1_600)
-
-
-if __name__ == "__main__":
-    main()
+def run(full):
+    with scratch() as folder:
+        scale(folder, *((10_000, 1_000_000) if full else (1000, 40_000)))
+        if full and (url := _servers.marquez()):
+            beside_marquez(folder, url, 400, 1600)
+        elif full:
+            not_measured("Store: taking in and lineage", "Marquez", _servers.NO_MARQUEZ)
