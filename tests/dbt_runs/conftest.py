@@ -87,6 +87,7 @@ def shop(programs, tmp_path_factory):
         OPENLINEAGE_PARENT_ID=PARENT,
     )
     assert "Done. PASS=10 WARN=0 ERROR=3 SKIP=2" in second.stdout, second.stdout + second.stderr
+    assert (home / "events.jsonl").exists(), second.stderr[-2000:]
     rows = "".join(file.read_text() for file in (lake / "json" / "row_ids").glob("*.json"))
     return SimpleNamespace(
         home=home,

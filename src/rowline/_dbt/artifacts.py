@@ -103,7 +103,7 @@ def _manifest(folder: Path, results: Json) -> Json:
 
 
 def _profile(processor: Processor, arguments: Json) -> Json:
-    folders = (arguments.get("profiles_dir"), profiles_folder(), processor.project_dir)
+    folders = (arguments.get("profiles_dir"), profiles_folder(), processor.project)
     files = [Path(folder, "profiles.yml") for folder in folders if folder]
     file = next(filter(Path.exists, files), None)
     if file is None:
@@ -139,7 +139,7 @@ def _read(
     notes = []
     for name, node in processor.relations(nodes):
         try:
-            if place := place_of(node, profile, Path(processor.project_dir)):
+            if place := place_of(node, profile, processor.project):
                 places.setdefault(name, place)
         except RowlineError as error:
             notes.append(f"{node['unique_id']} is not tied to a table: {error}")

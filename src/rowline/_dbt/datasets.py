@@ -20,7 +20,7 @@ def events(worker: Worker, invocation: Invocation, deadline: float) -> list[Json
     """All of the invocation's, each run's commits between its START and its end."""
     tables = _tables(worker, invocation.places, deadline)
     windows = {
-        at: Window(place.table, invocation.id, *map(_time, run), key=place.key)
+        at: Window(place.table, invocation.id, _time(run.start), _time(run.end), place.key)
         for at, run in enumerate(invocation.nodes)
         for name in map(_name, run.start["outputs"])
         if name in tables and (place := invocation.places[name]).has_log
@@ -70,7 +70,7 @@ def _events(run: NodeRun, tables: Tables, written: Written) -> Iterator[Json]:
     own = Written(written.table, during)
     inputs = [_located(dataset, tables) for dataset in run.start["inputs"]]
     outputs = [_output(_located(dataset, tables), own) for dataset in run.start["outputs"]]
-    planned = [dataset | {"outputFacets": {}} for dataset in outputs]
+    planned: list[Json] = [dataset | {"outputFacets": {}} for dataset in outputs]
     yield run.start | {"inputs": inputs, "outputs": planned}
     yield from written.events
     if own.versions and (left := own.dataset):

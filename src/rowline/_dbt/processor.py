@@ -31,6 +31,7 @@ _DID_NOT_RUN = ("skipped", "no-op", "reused")
 
 class Processor(DbtLocalArtifactProcessor):  # type: ignore[misc]
     def __init__(self, project: Path, target_path: str | None = None) -> None:
+        self.project = project.absolute()
         super().__init__(
             project_dir=str(project),
             target_path=target_path,
@@ -47,6 +48,9 @@ class Processor(DbtLocalArtifactProcessor):  # type: ignore[misc]
 
     def runs(self, manifest: Json, run_results: Json, profile: Json) -> list[NodeRun]:
         """One for each model, seed and snapshot that ran, and those of the tests, oldest first."""
+        for source in manifest["sources"].values():
+            # Before 1.56 the library takes what the project calls a source for its table's name.
+            source["name"] = source.get("identifier") or source["name"]
         self._nodes = {**manifest["nodes"], **manifest["sources"]}
         self._parents = manifest["parent_map"]
         self._deferring = run_results["args"].get("defer")

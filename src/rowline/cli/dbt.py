@@ -19,7 +19,7 @@ def register(app: typer.Typer) -> None:
 def dbt(
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- DBT ARGUMENTS]", help="What dbt is to do.", show_default=False),
+        typer.Argument(metavar="ARGUMENTS", help="dbt's own, after --.", show_default=False),
     ] = None,
     artifacts: Annotated[
         Path | None,
