@@ -47,6 +47,15 @@ def read_rows(
 def project(
     reader: Reader, file: DataFile, columns: Sequence[Column], wanted: BitMap64
 ) -> Iterator[tuple[NDArray[np.int64], list[pa.Array]]]:
+    for start, offsets, arrays in project_offsets(reader, file, columns, wanted):
+        whole = isinstance(offsets, range)
+        yield np.arange(start, start + len(offsets)) if whole else np.add(offsets, start), arrays
+
+
+def project_offsets(
+    reader: Reader, file: DataFile, columns: Sequence[Column], wanted: BitMap64
+) -> Iterator[tuple[int, range | NDArray[np.int64], list[pa.Array]]]:
+    """Each batch's first position, and its wanted rows counted from there: a range if all are."""
     sources = stored_names(columns, reader.schema)
     # Some column must be read, to step through the rows.
     names = [name for name in dict.fromkeys(sources) if name is not None] or reader.schema.names[:1]
@@ -54,15 +63,14 @@ def project(
     with decoding("data file", file.location):
         for start, batch in reader.batches(names, wanted):
             end = start + batch.num_rows
-            if wanted.range_cardinality(start, end) == batch.num_rows:
-                positions = np.arange(start, end)
-            else:
+            kept: range | NDArray[np.int64] = range(batch.num_rows)
+            if wanted.range_cardinality(start, end) != batch.num_rows:
                 kept = bitmaps.offsets(wanted, start, end)
-                positions, batch = kept + start, batch.take(kept)
-            seen += len(positions)
-            if len(positions):
+                batch = batch.take(kept)
+            seen += len(kept)
+            if len(kept):
                 arrays = [None if name is None else batch.column(name) for name in sources]
-                yield positions, _conform_all(arrays, columns, file, len(positions))
+                yield start, kept, _conform_all(arrays, columns, file, len(kept))
         if seen != len(wanted):
             raise ValueError("it holds fewer rows than the log says")
 

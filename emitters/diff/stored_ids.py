@@ -11,7 +11,7 @@ from rowline.emitters import bitmaps
 from rowline.emitters.change import DataFile, LineageColumns
 from rowline.emitters.data_files import open_data_file
 from rowline.emitters.errors import Unknowable
-from rowline.emitters.projection import project, stored_names
+from rowline.emitters.projection import project_offsets, stored_names
 from rowline.emitters.storage import Storage
 
 
@@ -24,39 +24,60 @@ def read_stored(
     with open_data_file(storage, file) as reader:
         if not any(stored_names(lineage, reader.schema)):
             return found
-        for positions, (stored_ids, stored_versions) in project(reader, file, lineage, wanted):
-            # One file mixes stored and inherited values, so each cell decides for itself.
-            ids = _values(stored_ids)
-            if stored_ids.null_count:
-                inherits = np.flatnonzero(_nulls(stored_ids))
-                ids = ids.copy()
-                ids[inherits] = positions[inherits] + file.first_row_id
-            if ids.min() < 0:
-                raise Unknowable("the writer stored negative row ids")
-            _sort_by_version(ids, stored_versions, file.row_version, found)
+        for start, offsets, (ids, versions) in project_offsets(reader, file, lineage, wanted):
+            _split(ids, versions, file.first_row_id + start, offsets, file.row_version, found)
     return found
 
 
-def _sort_by_version(
-    ids: NDArray[np.int64], stored: pa.Array, inherited: int, into: dict[int, BitMap64]
+def _split(
+    stored_ids: pa.Array,
+    stored_versions: pa.Array,
+    first_id: int,
+    offsets: range | NDArray[np.int64],
+    file_version: int,
+    into: dict[int, BitMap64],
 ) -> None:
-    """Most rows tend to share one version, so only the others are sorted."""
-    versions, inherits = _values(stored), _nulls(stored)
+    """One file mixes stored and inherited values, so each cell decides for itself.
+
+    Most rows tend to have a stored id and one and the same version. Only the others are sorted.
+    """
+    ids, no_id = _values(stored_ids), _nulls(stored_ids)
+    versions, no_version = _values(stored_versions), _nulls(stored_versions)
     step = len(ids) // 64 + 1
-    sample = np.sort(np.where(inherits[::step], inherited, versions[::step]))
+    sample = np.sort(np.where(no_version[::step], file_version, versions[::step]))
     usual = int(sample[len(sample) // 2])
     differs = versions != usual
-    others = np.flatnonzero(differs & ~inherits if usual == inherited else differs | inherits)
-    rest = bitmaps.of(ids)
+    unusual = no_id | (differs & ~no_version if usual == file_version else differs | no_version)
+    others = np.flatnonzero(unusual)
     if len(others):
-        versions = np.where(inherits[others], inherited, versions[others])
-        order = np.argsort(versions, kind="stable")
-        ids, versions = ids[others[order]], versions[order]
-        rest -= bitmaps.of(ids)
-        starts = np.flatnonzero(np.diff(versions)) + 1
-        for start, group in zip([0, *starts], np.split(ids, starts), strict=True):
-            bitmaps.add_all(into[int(versions[start])], group)
-    into[usual] |= rest
+        inherited = first_id + (others if isinstance(offsets, range) else offsets[others])
+        _add_each(
+            np.where(no_id[others], inherited, ids[others]),
+            np.where(no_version[others], file_version, versions[others]),
+            into,
+        )
+    if len(others) < len(ids):
+        _add(into[usual], ids[~unusual] if len(others) else ids)
+
+
+def _add_each(
+    ids: NDArray[np.int64], versions: NDArray[np.int64], into: dict[int, BitMap64]
+) -> None:
+    # NumPy sorts 16-bit values by radix, several times as fast. Their order does not matter.
+    close = int(versions.max()) - int(versions.min()) < 1 << 16
+    order = np.argsort(versions.astype(np.uint16) if close else versions, kind="stable")
+    ids, versions = ids[order], versions[order]
+    starts = np.flatnonzero(np.diff(versions)) + 1
+    for start, group in zip([0, *starts], np.split(ids, starts), strict=True):
+        _add(into[int(versions[start])], group)
+
+
+def _add(bitmap: BitMap64, ids: NDArray[np.int64]) -> None:
+    found = bitmaps.of(ids)
+    # A negative value wraps around.
+    if found.max() >= 1 << 63:
+        raise Unknowable("the writer stored negative row ids")
+    bitmap |= found
 
 
 def _values(array: pa.Array) -> NDArray[np.int64]:

@@ -204,3 +204,10 @@ def test_a_large_rewrite_across_files_and_versions(tmp_path, monkeypatch, order)
         files = added
         expected.append(difference(before, rows))
     assert [id_sets(commit.rows) for commit in rowline.log(tmp_path, from_=1)] == expected
+
+
+@pytest.mark.parametrize("version", [1, None])
+def test_a_negative_id_is_not_wrapped_around(table, version):
+    table.commit([table.write([(0, 1), (1, 1), (-1, version)])], [table.first])
+    rows = last(table).rows
+    assert rows.row_ids is None and "negative" in rows.reason
