@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import pairwise
 
 import msgspec
 
@@ -57,14 +58,13 @@ class DeltaLog:
             raise RowlineError("a Delta table has no branches; leave out --branch")
         self._statistics = span.statistics
         versions = select(span, self.listing.latest + 1, self._version, self._times)
-        # A run of missing versions is one entry.
-        present = self.listing.commits
-        self.planned = sum(
-            v in present or v - 1 in present or v == versions.start for v in versions
-        )
+        present = sorted(version for version in self.listing.commits if version in versions)
+        # Each run of missing versions is one entry.
+        ends = [versions.start - 1, *present, versions.stop]
+        self.planned = len(present) + sum(end - start > 1 for start, end in pairwise(ends))
         if versions:
             snapshot = self.snapshot(versions.start - 1)
-            with self._reading_ahead(versions):
+            with self._reading_ahead(present):
                 yield from self.walk(snapshot, versions[-1])
 
     @contextmanager

@@ -10,6 +10,7 @@ import pytest
 import rowline
 from rowline._api import encoded_events
 from rowline.emitters import backfill, cores, spark, table
+from rowline.emitters.span import Span
 from support import spark as written_by_spark
 from support.delta_by_hand import HandWrittenTable
 
@@ -122,3 +123,12 @@ def test_the_spark_engine_names_its_extra(tmp_path, monkeypatch):
         list(rowline.events(rewritten(tmp_path, 0).path, engine="spark"))
     with pytest.raises(rowline.RowlineError, match="use local or spark"):
         rowline.events(tmp_path, engine="ray")
+
+
+def test_the_planned_count_takes_a_gap_as_one_commit(tmp_path):
+    written = rewritten(tmp_path, 8)
+    for version in (0, 1, 4, 5, 6):
+        written.log_file(version).unlink()
+    opened = table.Table(str(tmp_path))
+    for span, count in ((Span(), 7), (Span("2", "5"), 3), (Span("7"), 3)):
+        assert len(list(opened.commits(span))) == opened.planned() == count
