@@ -108,10 +108,11 @@ def test_captured_values_outlive_the_files(spark_sql, tmp_path, write):
         assert trace(path, **question, state="captured") == before
     assert changes(path, state="captured") == feed
     assert changes(path, net=True, state="captured") == net
+    # A range that ends before the rename has the column's name of then.
     some = {"from_": before[1]["version"], "to": before[2]["version"]}
-    assert story(changes(path, **some, state="captured"), "id", "full_name", "part") == LIFE[1:3]
+    assert story(changes(path, **some, state="captured"), "id", "name", "part") == LIFE[1:3]
     times = {"from_": before[1]["committedAt"], "to": before[2]["committedAt"]}
-    assert story(changes(path, **times, state="captured"), "id", "full_name", "part") == LIFE[1:3]
+    assert story(changes(path, **times, state="captured"), "id", "name", "part") == LIFE[1:3]
     assert run("verify", path, "--state", "captured").returncode == 0
 
     # With id sets alone, what happened to the row is still known, but not its values then.
