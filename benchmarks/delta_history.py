@@ -5,6 +5,7 @@ DataHub reads each commit's `commitInfo`. rowline also works out its rows.
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,13 @@ def datahub(python, table, output):
     quiet = {"HOME": str(output.parent), "DATAHUB_TELEMETRY_ENABLED": "false", "DO_NOT_TRACK": "1"}
     script = Path(__file__).with_name("_datahub_source.py")
     return command(python, "-I", script, table, output, env=os.environ | quiet)
+
+
+def cache(table):
+    """Brings its files into the page cache."""
+    files = list(table.rglob("*.*"))
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda n: sum(len(f.read_bytes()) for f in files[n::16]), range(16)))
 
 
 def our_times(output, commits, updates):
@@ -62,19 +70,19 @@ def run(full):
         for updates, kind in ((False, "all appends"), (True, "a tenth of them updates")):
             table = history("delta", commits, updates)
             work = f"Events for {commits:,} Delta commits, {kind}"
-            # This also brings the log into the page cache for the peer.
+            cache(table)
             [cost] = medians(partial(ours, table, events))
             times = our_times(events, commits, updates)
             if python is None:
                 not_measured(work, PEER, lack)
                 continue
-            theirs = min(datahub(python, table, proposals) for _ in range(2))
+            # Its very first run may have to compile.
+            theirs = min(datahub(python, table, proposals) for _ in range(1 if updates else 2))
             assert times == their_times(proposals)
             row(work, cost, PEER, theirs, theirs.wall / cost.wall, at_least=5, unit="x faster")
         if full:
             table = history("delta", 10 * commits)
-            for file in table.rglob("*.*"):
-                file.read_bytes()
+            cache(table)
             long = ours(table, events)
             our_times(events, 10 * commits, True)
             work, ratio = f"Events for {10 * commits:,} Delta commits", long.wall / cost.wall

@@ -66,7 +66,7 @@ def duckdb_join(folder):
 
 
 def spark_joins(folder):
-    """For each format, through its own reader and its own row ids: the better of two warm runs."""
+    """For each format, through its own reader and its own row ids: the second run."""
     from pyspark.sql import SparkSession
 
     from support.jars import jars
@@ -101,8 +101,8 @@ def _spark_join(spark, format, table):
             rows.select(*columns).toDF("id", "version").createOrReplaceTempView(f"v{version}")
         return tuple(spark.sql(JOIN.format(before="TABLE v1", after="TABLE v2")).first())
 
-    best = min([timed(join) for _ in range(3)][1:])
-    return best._replace(peak=process(spark.sparkContext._gateway.proc.pid).peak)
+    join()
+    return timed(join)._replace(peak=process(spark.sparkContext._gateway.proc.pid).peak)
 
 
 def checked(cost, rows):
