@@ -149,7 +149,7 @@ def test_without_the_extra_dbt_still_runs(tmp_path):
     done = processes.run("dbt", "build", cwd=tmp_path, env=variables)
 
     assert (done.returncode, done.stdout) == (0, b"built\n")
-    assert "pip install" in done.stderr and ".[dbt]" in done.stderr
+    assert "pip install" in done.stderr and "rowline[dbt]" in done.stderr
 
 
 def test_openlineage_can_be_switched_off(replay):

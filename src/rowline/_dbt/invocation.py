@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from rowline.errors import RowlineError
+from rowline.errors import RowlineError, needs_extra
 from rowline.facets.events import Json
 from rowline.facets.names import DatasetName
 
@@ -54,9 +54,7 @@ def read(source: Path | Wrapped, parent: Json | None) -> Iterator[Invocation]:
     try:
         from rowline._dbt import artifacts
     except ImportError:
-        raise RowlineError(
-            'reading dbt\'s artifacts needs the extra: pip install ".[dbt]" in a clone of rowline'
-        ) from None
+        raise RowlineError(needs_extra("reading dbt's artifacts", "dbt")) from None
     if isinstance(source, Path):
         yield artifacts.finished(source, parent)
     elif invocation := artifacts.wrapped(source, parent):
