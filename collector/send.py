@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import Full, Queue
@@ -62,6 +62,17 @@ def send_files(files: Sequence[str], sinks: Sequence[str]) -> int:
     return send(read_events(files), sinks)
 
 
+def with_retries(once: Callable[[], SinkError | None]) -> SinkError | None:
+    """Try until there is no failure, or a rejection, or no retry is left."""
+    for delay in RETRY_DELAYS:
+        failure = once()
+        if failure is None or isinstance(failure, RejectedError):
+            return failure
+        asked = failure.retry_after if isinstance(failure, UnavailableError) else 0
+        time.sleep(max(delay, min(asked, _MAX_RETRY_AFTER)))
+    return once()
+
+
 def _offer(number: int, event: bytes, senders: list["_Sender"]) -> None:
     try:
         envelope = read_envelope(event)
@@ -104,21 +115,12 @@ class _Sender:
                 return
 
     def _send(self, number: int, event: bytes) -> None:
-        failure = self._with_retries(event)
+        failure = with_retries(lambda: attempt(self.route.sink, event))
         if isinstance(failure, RejectedError):
             self._rejected.append(number)
             self._first_rejection = self._first_rejection or str(failure)
         elif failure:
             self.gave_up = f"did not get event {number} or any after it ({failure})"
-
-    def _with_retries(self, event: bytes) -> SinkError | None:
-        for delay in RETRY_DELAYS:
-            failure = attempt(self.route.sink, event)
-            if failure is None or isinstance(failure, RejectedError):
-                return failure
-            asked = failure.retry_after if isinstance(failure, UnavailableError) else 0
-            time.sleep(max(delay, min(asked, _MAX_RETRY_AFTER)))
-        return attempt(self.route.sink, event)
 
     def abandon(self) -> None:
         """Stop without waiting, as Ctrl-C asks."""
