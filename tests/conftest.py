@@ -22,6 +22,24 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# The groups that take longest, which start first.
+_SLOW = ("spark_folder", "spark_sql", "collector", "dbt_runs", "airflow_runs", "release")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """With `-n`, tests that share a JVM, a server or Spark's tables stay in one process."""
+
+    def group(item):
+        shared = [name for name in _SLOW[:2] if name in item.fixturenames]
+        return shared[0] if shared else item.path.parent.name
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: (*_SLOW, group(item)).index(group(item)))
+        for item in items:
+            item.add_marker(pytest.mark.xdist_group(group(item)))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return _fail_if_skipped((yield))

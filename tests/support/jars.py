@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support.programs import alone
 from support.shared import REPOSITORY
 
 POM = REPOSITORY / "tests" / "pom.xml"
@@ -19,10 +20,10 @@ def jars(profile):
         pytest.skip("needs Java 17 and Maven")
     digest = hashlib.sha256(POM.read_bytes()).hexdigest()[:12]
     listing = REPOSITORY / ".cache" / f"{profile}-{digest}.classpath"
-    if not (listing.exists() and all(jar.exists() for jar in _listed(listing))):
-        listing.parent.mkdir(exist_ok=True)
-        goal = ["dependency:build-classpath", f"-Dmdep.outputFile={listing}"]
-        subprocess.run(["mvn", "-q", "-B", "-f", POM, "-P", profile, *goal], check=True)
+    with alone("maven"):
+        if not (listing.exists() and all(jar.exists() for jar in _listed(listing))):
+            goal = ["dependency:build-classpath", f"-Dmdep.outputFile={listing}"]
+            subprocess.run(["mvn", "-q", "-B", "-f", POM, "-P", profile, *goal], check=True)
     return _listed(listing)
 
 

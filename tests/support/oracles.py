@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.programs import alone
 from support.shared import REPOSITORY
 
 TESTS = REPOSITORY / "tests"
@@ -28,7 +29,9 @@ def oracle(name, tmp_path_factory):
     }
     catalogs = TESTS / "catalogs"
     script = catalogs / f"{name}_oracle.py"
-    command, pipe = [_python(name), "-I", catalogs / "oracle_loop.py", script], subprocess.PIPE
+    with alone(name):
+        python = _python(name)
+    command, pipe = [python, "-I", catalogs / "oracle_loop.py", script], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as child:
 
         def call(function, *arguments):

@@ -1,6 +1,7 @@
 """Programs from conda-forge and npm, installed into .cache/ on first use, and run as servers."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ CACHE = REPOSITORY / ".cache"
 
 def from_conda(package, program):
     """The path of a program in a conda-forge package, such as `seaweedfs=4.18`."""
-    folder = CACHE / package.partition("=")[0]
+    folder = CACHE / package.replace("=", "-")
     create = ["micromamba", "create", "-q", "-y", "-p", folder, "-c", "conda-forge", package]
     return _installed(folder / "bin" / program, create)
 
@@ -28,8 +29,19 @@ def from_npm(package, program):
     return _installed(folder / "node_modules" / ".bin" / program, install)
 
 
+@contextlib.contextmanager
+def alone(name):
+    """Tests run in several processes, of which one at a time may install a thing."""
+    CACHE.mkdir(exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def _installed(program, command):
-    if not program.exists():
+    with alone(command[0]):
+        if program.exists():
+            return program
         if not shutil.which(command[0]):
             pytest.skip(f"needs {command[0]}, to install {command[-1]}")
         step = subprocess.run(command, capture_output=True, text=True)

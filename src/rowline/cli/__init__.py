@@ -31,6 +31,31 @@ check.register(app)
 imports.register(app)
 lineage.register(app)
 
+_PANELS = {
+    "Read a table": "demo log emit doctor",
+    "Audit rows": "trace changes report verify erase",
+    "Watch, collect and deliver": "watch serve forward send dbt import",
+    "Ask the lineage store": "upstream downstream impact tagged migration-order tables graph sql",
+    "Look after it": "check status flush forget declare rebuild",
+}
+
+
+def _arrange_help() -> None:
+    places = {name: panel for panel, names in _PANELS.items() for name in names.split()}
+    named = {
+        each.name or each.callback.__name__.replace("_", "-"): each
+        for each in app.registered_commands
+        if each.callback
+    }
+    app.registered_commands = [named[name] for name in sorted(named, key=list(places).index)]
+    for name, command in named.items():
+        command.rich_help_panel = places[name]
+    for group in app.registered_groups:
+        group.rich_help_panel = places["status"]
+
+
+_arrange_help()
+
 
 class LogLevel(StrEnum):
     debug = "debug"

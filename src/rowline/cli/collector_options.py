@@ -8,7 +8,7 @@ import typer
 DEFAULT_STATE = Path(".rowline")
 
 State = Annotated[
-    Path, typer.Option("--state", metavar="DIR", help="The folder for the queue and dead letters.")
+    Path, typer.Option("--state", metavar="DIR", help="The folder of the queue, store and evidence.")
 ]
 Queue = Annotated[
     str | None,

@@ -1,0 +1,1 @@
+from support.object_stores import s3  # noqa: F401
