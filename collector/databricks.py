@@ -1,7 +1,7 @@
 """A Databricks workspace's REST API, which the `unity` sink writes to and an import reads."""
 
-import base64
 import json
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from rowline.collector.address import Secret
-from rowline.collector.sinks import Address, SinkError, UnavailableError
-from rowline.collector.sinks.http import HttpClient
+from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks.http import HttpClient, basic_login
 from rowline.errors import RowlineError
 
 Json = dict[str, Any]
@@ -22,6 +22,13 @@ TABLE_NAMESPACE = "unity-catalog"
 
 _MAX_REPLY_BYTES = 128 << 20
 _RENEW_AFTER = 0.9  # of a token's life
+# Databricks has answered 400, as well as 401 and 403, to a token that has run out.
+_DEAD_TOKEN = re.compile(rb"ExpiredJwtException|invalid (access )?token|token is expir", re.I)
+# Its SDK goes by these codes and words, whatever the status.
+_PASSING = re.compile(
+    rb"REQUEST_LIMIT_EXCEEDED|RESOURCE_EXHAUSTED|Unexpected error|Please try again later"
+    rb"|token bucket limit|[wW]orker ?[eE]nvironment|ClusterNotReadyException"
+)
 
 
 class SignInError(UnavailableError):
@@ -38,6 +45,8 @@ class Workspace:
         self._client = HttpClient(address, max_reply_bytes=_MAX_REPLY_BYTES)
         if self._client.base_path:
             raise address.error("give the workspace's host with no path after it")
+        if address.flag("gzip"):
+            raise address.error("Databricks is not known to read compressed requests; omit gzip")
         self.host = address.netloc.lower()
         self._client_id = address.option("client_id")
         self._client_secret = address.secret("client_secret")
@@ -62,16 +71,37 @@ class Workspace:
         content = None if body is None else json.dumps(body).encode()
         headers = self._headers()
         try:
-            return self._client.ask(method, target, content, headers)
+            return self._ask(method, target, content, headers)
         except SinkError as failure:
-            # Databricks answers 403 as well as 401 to a token that has run out.
             if not (headers and failure.status in (401, 403)):
                 raise
-        return self._client.ask(method, target, content, self._headers(headers))
+        return self._ask(method, target, content, self._headers(headers))
+
+    def _ask(self, method: str, target: str, body: bytes | None, login: Mapping[str, str]) -> Json:
+        """A failure has the status that it stands for."""
+        try:
+            return self._client.ask(method, target, body, login)
+        except SinkError as failure:
+            if failure.status == 400 and _DEAD_TOKEN.search(failure.reply):
+                meant = UnavailableError("HTTP 400: the token is not valid")
+                meant.status = 401
+            elif failure.status in (400, 403, 404, 409) and _PASSING.search(failure.reply):
+                meant = UnavailableError(f"HTTP {failure.status}: the workspace is busy")
+                meant.status = 429
+            else:
+                raise
+            raise meant from None
+
+    def read(self, path: str, query: Mapping[str, object] | None = None) -> Json:
+        """No read holds an event's text, so no event is to blame for its refusal."""
+        try:
+            return self.request("GET", path, query)
+        except RejectedError as failure:
+            raise UnavailableError(f"the workspace refuses a read: {failure}") from None
 
     def find(self, path: str) -> Json | None:
         try:
-            return self.request("GET", path)
+            return self.read(path)
         except SinkError as failure:
             if failure.status == 404:
                 return None
@@ -80,7 +110,7 @@ class Workspace:
     def listed(self, path: str, field: str, query: Mapping[str, object]) -> Iterator[Json]:
         tokens: set[str] = set()
         while True:
-            page = self.request("GET", path, query)
+            page = self.read(path, query)
             # An empty list is left out, and an empty page may come before a full one.
             yield from page.get(field) or ()
             if not (token := page.get("next_page_token")):
@@ -100,13 +130,10 @@ class Workspace:
 
     def _sign_in(self, secret: Secret) -> None:
         try:
-            credentials = f"{self._client_id}:{secret.reveal()}"
+            headers = basic_login(self._client_id, secret.reveal())
         except RowlineError as error:
             raise SignInError(f"no client secret: {error}") from None
-        headers = {
-            "Authorization": f"Basic {base64.b64encode(credentials.encode()).decode()}",
-            "Content-Type": "application/x-www-form-urlencoded",
-        }
+        headers["Content-Type"] = "application/x-www-form-urlencoded"
         form = b"grant_type=client_credentials&scope=all-apis"
         try:
             grant = self._client.ask("POST", "/oidc/v1/token", form, headers)

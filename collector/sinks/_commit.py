@@ -65,6 +65,11 @@ class Commit(Struct, kw_only=True):
     version: _Version = field(default_factory=_Version)
     lifecycle: _Lifecycle = field(name="lifecycleStateChange", default_factory=_Lifecycle)
 
+    @property
+    def is_on_main(self) -> bool:
+        """The table's readers do not see a commit on another Iceberg branch."""
+        return self.snapshot.branch in (None, "main")
+
 
 def read_commit(event: bytes) -> Commit | None:
     """The commit that a COMPLETE event reports, or None for any other event."""

@@ -1,7 +1,9 @@
 """Any OpenLineage HTTP endpoint, and the HTTP client that other sinks build on."""
 
+import base64
 import gzip
 import json
+import re
 import ssl
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +20,8 @@ LINEAGE_ENDINGS = (LINEAGE_PATH, "/api/v1")
 
 _MAX_REPLY_BYTES = 1 << 20
 _MAX_RETRY_AFTER = 300
+# How nginx, Go, Apache and Tomcat answer plain HTTP on a TLS port, each with status 400.
+_WANTS_TLS = re.compile(rb"to (an )?HTTPS (port|server)|SSL-enabled server port|port requires TLS")
 _REMEDIES = {
     401: "give a valid token with token_env or token_file",
     403: "the token lacks a right, or a proxy refuses the request",
@@ -31,6 +35,10 @@ def failure_type(status: int) -> type[SinkError]:
     if status in (400, 413, 422):
         return RejectedError
     return SinkError if status in (409, 500) else UnavailableError
+
+
+def basic_login(user: str, password: str) -> dict[str, str]:
+    return {"Authorization": f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"}
 
 
 def not_the_api() -> SinkError:
@@ -150,6 +158,8 @@ class HttpClient:
         except exceptions.HTTPError as error:
             # Servers also hang up on, or time out over, one event that is too much for them.
             raise SinkError(f"no reply: {type(error).__name__}") from None
+        if response.status == 400 and self._pool.scheme == "http" and _WANTS_TLS.search(reply):
+            raise UnavailableError("this port takes only https; write that in the URL")
         if not 200 <= response.status < 300:
             credentials = sent.get("Authorization", "").split(" ", 1)[-1]
             failure = self._failure(response, reply, credentials)

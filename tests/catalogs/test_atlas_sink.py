@@ -12,7 +12,7 @@ import pytest
 from catalogs.atlas_stand_in import LOGIN
 from catalogs.events import ABSENT, FACET, SPEC, changed, commit_event, with_symlinks
 from catalogs.sending import send_to
-from rowline.collector.sinks import Address, RejectedError, UnavailableError, open_sink
+from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError, open_sink
 from rowline.errors import RowlineError
 from rowline.testing.sinks import SinkContract, sample_event
 
@@ -241,6 +241,18 @@ def test_trouble_with_types_is_never_blamed_on_the_event(atlas):
     atlas.types["rowline_job"]["typeVersion"] = "2.0"
     with pytest.raises(UnavailableError, match="upgrade rowline"):
         send_to(atlas.sink_url, event)
+
+
+@pytest.mark.parametrize(("failing", "kind"), [(b"", UnavailableError), (b"orders", SinkError)])
+def test_a_500_may_be_the_events_fault_only_if_atlas_stores_another(atlas, failing, kind):
+    send_to(atlas.sink_url, commit(1))
+    route = atlas.route
+    atlas.route = lambda method, target, body: (
+        (500, {}) if method == "POST" and failing in body else route(method, target, body)
+    )
+    with pytest.raises(SinkError, match="HTTP 500") as failure:
+        send_to(atlas.sink_url, commit(2))
+    assert type(failure.value) is kind
 
 
 def test_a_malformed_commit_is_rejected(atlas):

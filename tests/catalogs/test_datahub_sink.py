@@ -166,6 +166,12 @@ def test_replay_is_harmless(datahub, earlier, later):
     assert datahub.properties[URN]["rowline.version"] == facets["version"]["datasetVersion"]
 
 
+def test_a_commit_on_a_side_branch_is_not_the_tables_latest(datahub):
+    send_to(datahub.sink_url, iceberg(7, 1, 1, branch="main"), iceberg(8, 2, 2, branch="audit"))
+    assert datahub.properties[URN]["rowline.version"] == "7"
+    assert len(datahub.operations(URN)) == 2
+
+
 @pytest.mark.parametrize("time", ["2026-01-01T05:30:00.123+05:30", "2026-01-01T00:00:00.1239"])
 def test_time(datahub, time):
     """The operation has the commit's time, which is UTC unless it says otherwise."""

@@ -271,6 +271,84 @@ def test_columns_of_one_name_in_two_outputs_do_not_meet(unity):
     }
 
 
+def test_nor_do_they_meet_if_the_outputs_have_one_name(unity):
+    copies = [{"namespace": f"postgres://{host}", "name": "shop.public.copy"} for host in "ab"]
+    send_to(
+        unity.sink_url, run([], [fed(copies[0], SHOP, id="key"), fed(copies[1], TOPIC, id="n")])
+    )
+    (first,), (second,) = (edges(unity)[each["name"], "load"] for each in (SHOP, TOPIC))
+    assert first[1] != second[1]
+
+
+def test_a_column_that_only_filters_is_not_mapped(unity):
+    output = fed(ORDERS, SHOP, amount="cents")
+    how = {"field": "day", "transformations": [{"type": "INDIRECT", "subtype": "FILTER"}]}
+    output["facets"]["columnLineage"]["fields"]["amount"]["inputFields"].append(SHOP | how)
+    send_to(unity.sink_url, run([SHOP], [output]))
+    assert edges(unity)[SHOP["name"], "load"] == [("cents", "main.sales.orders.amount")]
+
+
+def test_a_commit_on_a_side_branch_is_not_the_tables_latest(unity):
+    side = commit_event(2, name="orders", snapshot={"branch": "audit"})
+    send_to(unity.sink_url, commit_event(1, name="orders"), side)
+    assert objects(unity)["orders"]["properties"]["rowline.version"] == "1"
+
+
+def test_a_password_in_a_namespace_is_not_shown(unity):
+    secret = {"namespace": "postgres://me:hunter2@shop:5432"}
+    event = run([SHOP | secret])
+    send_to(unity.sink_url, event | {"job": event["job"] | secret})
+    assert len(unity.objects) == 2 and "hunter2" not in str(unity.state())
+
+
+NOT_THE_EVENTS_FAULT = {
+    "expired": (400, "<h2>Error 400 io.jsonwebtoken.ExpiredJwtException: JWT expired</h2>"),
+    "limited": (400, {"error_code": "REQUEST_LIMIT_EXCEEDED"}),
+    "retried by the SDK": (400, {"message": "RPC token bucket limit has been exceeded"}),
+    "broken": (500, {"error_code": "INTERNAL_ERROR"}),
+}
+
+
+@pytest.mark.parametrize("answer", NOT_THE_EVENTS_FAULT.values(), ids=NOT_THE_EVENTS_FAULT)
+def test_a_write_that_fails_while_reads_work_pauses_the_sink(unity, answer):
+    """It is no rejection, nor a reason to leave the columns out and call the event delivered."""
+    send_to(unity.sink_url, run([SHOP], [ORDERS]))
+    for path in METADATA, LINEAGE:
+        unity.fault = lambda method, to, path=path: method != "GET" and path in to and answer
+        with pytest.raises(UnavailableError):
+            send_to(unity.sink_url, run([SHOP], [fed(ORDERS, SHOP, amount="cents")]))
+
+
+@pytest.mark.parametrize("served", range(1, 9))
+def test_a_workspace_that_begins_to_refuse_everything_rejects_no_event(unity, served):
+    refusal = 400, {"error_code": "FEATURE_DISABLED"}
+    unity.fault = lambda *_: len(unity.requests) > served and refusal
+    with pytest.raises(UnavailableError, match="FEATURE_DISABLED"):
+        send_to(unity.sink_url, run([SHOP], [fed(ORDERS, SHOP, amount="cents")]))
+
+
+@pytest.mark.parametrize(("write", "route"), [("PATCH", METADATA), ("POST", LINEAGE)])
+def test_an_object_that_is_deleted_in_mid_event_is_made_again(unity, write, route):
+    send_to(unity.sink_url, run([SHOP], event_type="START"))
+    event = run([TOPIC], event_type="START", eventTime="2026-02-01T00:00:00Z")
+    unity.fault = lambda method, path: (
+        unity.objects.clear() if method == write and route in path else None
+    )
+    with pytest.raises(SinkError, match="deleted just now") as failure:
+        send_to(unity.sink_url, event)
+    assert not isinstance(failure.value, RejectedError)
+    unity.fault = lambda *_: None
+    send_to(unity.sink_url, event)
+    assert edges(unity)["orders", "load"] == []
+
+
+@pytest.mark.parametrize("inputs", [[], [SHOP]])
+def test_another_servers_success_is_no_acknowledgement(unity, inputs):
+    unity.fault = lambda _, path: "oidc" not in path and (200, {"status": "ok"})
+    with pytest.raises(UnavailableError, match="not the API's"):
+        send_to(unity.sink_url, run(inputs))
+
+
 def test_runs_of_one_job_at_once_lose_no_column(unity):
     runs = [run(outputs=[fed(ORDERS, SHOP, **{f"c{n}": "id"})]) for n in range(8)]
     with (
@@ -385,6 +463,7 @@ def test_a_check_writes_nothing_and_names_a_wrong_secret_without_showing_it(unit
         ("?client_id=a", "sign in with"),
         ("?client_id=a&token_env=UNITY_TEST_SECRET", "sign in with"),
         ("/explore/data?token_env=UNITY_TEST_SECRET", "no path"),
+        ("?token_env=UNITY_TEST_SECRET&gzip=true", "omit gzip"),
     ],
 )
 def test_a_url_that_cannot_work_is_refused_at_once(unity, rest, told):

@@ -2,7 +2,8 @@
 
 import threading
 
-from rowline.collector.sinks import Address, Checked, SinkError
+from rowline.collector.courier import probe_event
+from rowline.collector.sinks import Address, Checked, RejectedError, SinkError, UnavailableError
 from rowline.collector.sinks.atlas._api import Api, TypesGoneError
 from rowline.collector.sinks.atlas._entities import entities_of
 from rowline.collector.sinks.atlas._statement import Statement
@@ -25,7 +26,20 @@ class AtlasSink:
         self._job_locks = [threading.Lock() for _ in range(64)]
 
     def send(self, event: bytes) -> None:
-        said = Statement(event)
+        try:
+            self._write(Statement(event))
+        except (RejectedError, UnavailableError):
+            raise
+        except SinkError:
+            # Atlas skips what is unchanged, so it takes a repeated event while it can store
+            # nothing. Only a new run shows whether this event is at fault.
+            try:
+                self._write(Statement(probe_event()))
+            except SinkError as failure:
+                raise UnavailableError(f"Atlas stores nothing now: {failure}") from None
+            raise
+
+    def _write(self, said: Statement) -> None:
         with self._installing:
             if not self._installed:
                 self._api.install_types()

@@ -1,13 +1,12 @@
 """The calls of Atlas's REST API that the sink makes, and whom each failure blames."""
 
-import base64
 import json
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from rowline.collector.sinks import Address, RejectedError, SinkError, UnavailableError
 from rowline.collector.sinks.atlas._types import DEFINITIONS, VERSION
-from rowline.collector.sinks.http import HttpClient, not_the_api
+from rowline.collector.sinks.http import HttpClient, basic_login, not_the_api
 from rowline.collector.store.reading.loose import Json, parts
 from rowline.errors import RowlineError
 
@@ -100,10 +99,9 @@ class Api:
         headers = {}
         if self._password:
             try:
-                pair = f"{self._user}:{self._password.reveal()}"
+                headers = basic_login(self._user, self._password.reveal())
             except RowlineError as error:
                 raise UnavailableError(f"no password: {error}") from None
-            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
         content = json.dumps(body).encode() if body else None
         return self._client.ask(method, _ROOT + path, content, headers)
 

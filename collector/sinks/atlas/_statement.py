@@ -3,11 +3,10 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from rowline.collector.sinks._commit import Commit, read_commit
-from rowline.collector.store import names
-from rowline.collector.store.keys import key, millis, moment, storable
+from rowline.collector.sinks._event import filled, is_of_commit, job_name, spelling, time_of
+from rowline.collector.store.keys import key
 from rowline.collector.store.reading.links import read_links
 from rowline.collector.store.reading.loose import Json, part, parts, text
 
@@ -50,8 +49,7 @@ class Dataset:
 class Statement:
     def __init__(self, event: bytes) -> None:
         document = json.loads(event, parse_int=float)
-        time = moment(millis(datetime.fromisoformat(document["eventTime"].upper())))
-        self.time = time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        self.time = time_of(document)
         self.state: str | None = document.get("eventType")
         self.run_id = (text(part(document, "run"), "runId") or "").lower()
         self.datasets: dict[str, Dataset] = {}
@@ -70,47 +68,35 @@ class Statement:
             (self._describe(each, "writer" if wrote else "reader"), each)
             for each in parts(document, "outputs")
         ]
-        if commit:
-            table = self.datasets[written[0][0]]
-            if commit.snapshot.branch in (None, "main"):
-                table.commit = commit
-        job_type = part(job, "facets", "jobType")
-        if (job_type.get("integration"), job_type.get("jobType")) == ("ROWLINE", "COMMIT"):
+        if commit and commit.is_on_main:
+            self.datasets[written[0][0]].commit = commit
+        if is_of_commit(document):
             # A commit's job moves no data, and would stand upstream of every table.
             for dataset in self.datasets.values():
                 dataset.schema = dataset.schema if dataset.commit else None
             return
-        self.job = names.canonical(storable(job["namespace"]), "")[1][0], storable(job["name"])
+        self.job = job_name(document)
         self.inputs, self.outputs = {name for name, _ in read}, {name for name, _ in written}
         for link in read_links(part(job, "facets"), read, written, self._name)[0]:
             self.inputs.add(link.source_id)
             self.outputs.add(link.target_id)
-            if link.source_column and link.target_column and link.transformation != "indirect":
-                sources = self.column_sources.setdefault(
-                    (link.target_id, link.target_column), set()
-                )
-                sources.add((link.source_id, link.source_column))
+            if columns := filled(link):
+                sources = self.column_sources.setdefault((link.target_id, columns[1]), set())
+                sources.add((link.source_id, columns[0]))
 
     def _name(self, holder: Json) -> str | None:
-        if spelling := _spelling(holder):
-            self.datasets.setdefault(qualified(*spelling), Dataset(*spelling))
-        return spelling and qualified(*spelling)
+        if spelt := spelling(holder):
+            self.datasets.setdefault(qualified(*spelt), Dataset(*spelt))
+        return spelt and qualified(*spelt)
 
     def _describe(self, holder: Json, role: str) -> str:
         name = self._name(holder)
         assert name, "the envelope was checked"
         dataset = self.datasets[name]
-        links = map(_spelling, parts(part(holder, "facets", "symlinks"), "identifiers"))
+        links = map(spelling, parts(part(holder, "facets", "symlinks"), "identifiers"))
         dataset.aliases |= {qualified(*link) for link in links if link} - {name}
         fields = parts(part(holder, "facets", "schema"), "fields")
         if columns := {col: text(each, "type") for each in fields if (col := text(each, "name"))}:
             # A reader may list only the columns that it used, so "writer" sorts after "reader".
             dataset.schema = Schema(columns, f"{role} {self.time} {key(columns)}")
         return name
-
-
-def _spelling(holder: Json) -> tuple[str, str] | None:
-    namespace, name = holder.get("namespace"), holder.get("name")
-    if isinstance(namespace, str) and isinstance(name, str):
-        return names.canonical(storable(namespace), storable(name))[1]
-    return None

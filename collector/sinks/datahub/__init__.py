@@ -51,7 +51,7 @@ class DataHubSink:
     def _send_counts(self, commit: Commit) -> None:
         urn = self._urns.of(commit)
         self._propose(_aspects.operation(urn, commit))
-        if not shows_later_commit(self._properties(urn), commit):
+        if commit.is_on_main and not shows_later_commit(self._properties(urn), commit):
             self._propose(_aspects.properties_patch(urn, commit))
 
     def _check_database(self) -> None:

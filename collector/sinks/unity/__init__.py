@@ -3,15 +3,21 @@
 import json
 import threading
 from contextlib import AbstractContextManager
-from datetime import datetime
 
 from rowline.collector.databricks import IMPORTER, Json, Workspace
-from rowline.collector.sinks import Address, Checked, RejectedError, SinkError, _commit
+from rowline.collector.sinks import (
+    Address,
+    Checked,
+    RejectedError,
+    SinkError,
+    UnavailableError,
+    _commit,
+)
+from rowline.collector.sinks._event import is_of_commit, time_of
 from rowline.collector.sinks.http import advice
 from rowline.collector.sinks.unity._flow import Flow, columns_of, read_flow
-from rowline.collector.sinks.unity._metastore import Metastore, MissingError
+from rowline.collector.sinks.unity._metastore import Metastore, MissingError, RaceError
 from rowline.collector.sinks.unity._objects import Datasets, External, Ref
-from rowline.collector.store.keys import millis, moment
 from rowline.collector.store.reading.loose import part, parts, text
 
 __all__ = ["UnitySink"]
@@ -29,26 +35,28 @@ class UnitySink:
 
     def send(self, event: bytes) -> None:
         document = json.loads(event, parse_int=float)
-        job_type = part(document, "job", "facets", "jobType")
-        of_commit = (job_type.get("integration"), job_type.get("jobType")) == ("ROWLINE", "COMMIT")
+        of_commit = is_of_commit(document)
         try:
-            if commit := _commit.read_commit(event):
+            if (commit := _commit.read_commit(event)) and commit.is_on_main:
                 self._show_commit(document, commit, only=of_commit)
             elif not (of_commit or document.get("producer") == IMPORTER):
                 self._show_lineage(document)
             elif not self._reached:
                 # There is nothing to write, but a success must show that there is no outage.
                 self._metastore.reach()
-        except SinkError:
+        except SinkError as failure:
             self._reached = False
-            raise
+            if isinstance(failure, RejectedError | UnavailableError | RaceError):
+                raise
+            # A repeated event writes nothing, so its success cannot show that this one is at fault.
+            raise UnavailableError(str(failure)) from None
         self._reached = True
 
     def _show_commit(self, event: Json, commit: _commit.Commit, *, only: bool) -> None:
         table = event["outputs"][0]
         found = self._datasets.find(table)
         # Unity Catalog's own tables take no properties from us, so a job carries their figures.
-        holder = found if isinstance(found, External) else External.of_job(event["job"])
+        holder = found if isinstance(found, External) else External.of_job(event)
         with self._lock(holder):
             shown = self._metastore.shown(holder)
             if not _commit.shows_later_commit(shown.properties, commit):
@@ -71,7 +79,7 @@ class UnitySink:
             return self._metastore.reach()
         for dataset, columns in flow.outside.items():
             self._add_columns(dataset, columns)
-        job = External.of_job(event["job"])
+        job = External.of_job(event)
         with self._lock(job):
             shown = self._metastore.shown(job)
             latest = _latest_run(shown.properties, event)
@@ -107,14 +115,16 @@ class UnitySink:
     def check(self) -> Checked:
         try:
             self._metastore.reach()
+            self._datasets.external_locations()
         except SinkError as failure:
             remedies = {
+                401: "the token is wrong or has run out",
                 403: "the token has run out, or is not for this workspace",
                 404: "give the host of a Databricks workspace; open-source Unity has no lineage",
             }
             raise advice(failure, remedies) from None
         return Checked(
-            "signed in, and listed external metadata",
+            "signed in, and listed external metadata and external locations",
             "CREATE EXTERNAL METADATA, and the rights on each table",
         )
 
@@ -126,8 +136,7 @@ def _latest_run(shown: dict[str, str], event: Json) -> dict[str, str]:
     """With no state: many events that end a run name no dataset, and those are not sent."""
     if not (run_id := text(part(event, "run"), "runId")):
         return {}
-    time = moment(millis(datetime.fromisoformat(event["eventTime"].upper())))
-    ours = time.isoformat(timespec="milliseconds").replace("+00:00", "Z"), run_id.lower()
+    ours = time_of(event), run_id.lower()
     keys = "rowline.lastSeenAt", "rowline.lastRunId"
     return dict(zip(keys, max(ours, tuple(shown.get(key, "") for key in keys)), strict=True))
 

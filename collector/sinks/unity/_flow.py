@@ -1,12 +1,12 @@
 """The relationships in an event. All run through the job, since one end must be ours."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from rowline.collector.databricks import Json
+from rowline.collector.sinks._event import filled, spelling
 from rowline.collector.sinks.unity._objects import Datasets, External, Ref
-from rowline.collector.store import names
-from rowline.collector.store.keys import storable
+from rowline.collector.store.keys import key, storable
 from rowline.collector.store.reading.links import read_links
 from rowline.collector.store.reading.loose import part, parts, text
 
@@ -32,11 +32,9 @@ def read_flow(event: Json, datasets: Datasets) -> Flow:
     known: dict[str, Json] = {}
 
     def name(dataset: Json) -> str | None:
-        namespace, called = dataset.get("namespace"), dataset.get("name")
-        if not (isinstance(namespace, str) and isinstance(called, str)):
+        if not (spelt := spelling(dataset)):
             return None
-        name_id = names.canonical(storable(namespace), storable(called))[0]
-        known.setdefault(name_id, dataset)
+        known.setdefault(name_id := key(*spelt), dataset)
         return name_id
 
     def ref(dataset: Json, *columns: str) -> Ref:
@@ -53,14 +51,18 @@ def read_flow(event: Json, datasets: Datasets) -> Flow:
         for _, dataset in listed:
             side.setdefault(ref(dataset, *columns_of(dataset)), set())
     links, _ = read_links(part(event, "job", "facets"), inputs, outputs, name)
+    # Two outputs can have columns of one name, which must not meet inside the job.
+    labels = {link.target_id: storable(known[link.target_id]["name"]) for link in links}
+    uses = Counter(label.lower() for label in labels.values())
+    labels = {k: f"{v}~{k[:6]}" if uses[v.lower()] > 1 else v for k, v in labels.items()}
     for link in sorted(links, key=ascii):
         source, target = known[link.source_id], known[link.target_id]
-        if link.source_column and link.target_column:
-            # Two outputs can have columns of one name, which must not meet inside the job.
-            through = f"{storable(target['name'])}.{link.target_column}"
+        if columns := filled(link):
+            read, written = columns
+            through = f"{labels[link.target_id]}.{written}"
             flow.job_columns.append(through)
-            flow.inputs[ref(source, link.source_column)].add((link.source_column, through))
-            flow.outputs[ref(target, link.target_column)].add((through, link.target_column))
+            flow.inputs[ref(source, read)].add((read, through))
+            flow.outputs[ref(target, written)].add((through, written))
         else:
             flow.inputs.setdefault(ref(source), set())
             flow.outputs.setdefault(ref(target), set())

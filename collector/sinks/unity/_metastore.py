@@ -7,6 +7,7 @@ import structlog
 
 from rowline.collector.databricks import Json, Workspace
 from rowline.collector.sinks import RejectedError, SinkError, UnavailableError
+from rowline.collector.sinks.http import not_the_api
 from rowline.collector.sinks.unity._flow import Mappings
 from rowline.collector.sinks.unity._objects import External, Ref
 from rowline.collector.store.keys import storable
@@ -22,6 +23,10 @@ class MissingError(RejectedError):
     """A relationship names a table that Unity Catalog does not have, or does not show us."""
 
 
+class RaceError(SinkError):
+    """Someone made or deleted something between our read and our write."""
+
+
 class Shown(NamedTuple):
     """An external metadata object as it stands."""
 
@@ -35,11 +40,17 @@ class Metastore:
         self._workspace = workspace
 
     def reach(self) -> None:
-        self._workspace.request("GET", _METADATA, {"page_size": 1})
+        page = self._workspace.read(_METADATA, {"page_size": 1})
+        if page and not page.keys() & {"external_metadata", "next_page_token"}:
+            raise not_the_api()
 
     def shown(self, external: External) -> Shown:
-        found = self._workspace.find(f"{_METADATA}/{external.ref.name}") or {}
-        return Shown(bool(found), found.get("columns") or [], found.get("properties") or {})
+        found = self._workspace.find(f"{_METADATA}/{external.ref.name}")
+        if found is None:
+            return Shown(False, [], {})
+        if found.get("name") != external.ref.name:
+            raise not_the_api()
+        return Shown(True, found.get("columns") or [], found.get("properties") or {})
 
     def show(
         self,
@@ -98,7 +109,9 @@ class Metastore:
         try:
             self._workspace.request(method, path, query, body | fields)
         except SinkError as failure:
-            error = self._blame(failure, subject, creating=path == _METADATA)
+            ends = {kind for side in ("source", "target") for kind in body.get(side, ())}
+            governed = method == "POST" and bool(ends & {"table", "path"})
+            error = self._blame(failure, subject, creating=path == _METADATA, governed=governed)
             if not (error.status == 400 and fields.get("columns")):
                 raise error from None
             # The columns' combined size has a limit that is not published.
@@ -107,15 +120,19 @@ class Metastore:
                 self._write(method, path, body, fields, subject)
             log.warning("unity_columns_left_out", subject=subject, reason=str(failure))
 
-    def _blame(self, failure: SinkError, subject: str, *, creating: bool) -> SinkError:
+    def _blame(
+        self, failure: SinkError, subject: str, *, creating: bool, governed: bool
+    ) -> SinkError:
+        """`governed`: the request names a table or a path that no read has shown to exist."""
         status, reply = failure.status, failure.reply
         if b"ALREADY_EXISTS" in reply:
-            return SinkError(f"another writer made {subject} just now")
+            return RaceError(f"another writer made {subject} just now")
         if b"QUOTA_EXCEEDED" in reply:
             return UnavailableError("the metastore's quota of external lineage is used up")
         if creating and status == 403:
             return UnavailableError("HTTP 403: grant CREATE EXTERNAL METADATA on the metastore")
-        if creating or not (status in (403, 404) or b"DOES_NOT_EXIST" in reply):
+        missing = not creating and (status == 404 or b"DOES_NOT_EXIST" in reply)
+        if not (missing or status == 403 or isinstance(failure, RejectedError)):
             return failure
         # With a dead token or a wrong host this fails too, and the event is not to blame.
         self.reach()
@@ -124,4 +141,8 @@ class Metastore:
                 f"HTTP 403 for {subject}: grant MODIFY on the external metadata, SELECT on a "
                 "source table and MODIFY on a target table"
             )
+        if not missing:
+            return failure
+        if not governed:
+            return RaceError(f"{subject} was deleted just now")
         return MissingError(f"HTTP {status} for {subject}: Unity Catalog has no such table")

@@ -6,6 +6,7 @@ import time
 from typing import NamedTuple
 
 from rowline.collector.databricks import TABLE_NAMESPACE, Json, Workspace
+from rowline.collector.sinks._event import job_name
 from rowline.collector.store import names
 from rowline.collector.store.keys import key, storable
 from rowline.collector.store.reading.loose import part, parts, text
@@ -55,8 +56,8 @@ class External(NamedTuple):
     is_job: bool = False
 
     @classmethod
-    def of_job(cls, job: Json) -> "External":
-        return cls(storable(job["namespace"]), storable(job["name"]), "Job", is_job=True)
+    def of_job(cls, event: Json) -> "External":
+        return cls(*job_name(event), "Job", is_job=True)
 
     @property
     def ref(self) -> Ref:
@@ -89,12 +90,12 @@ class Datasets:
                 return Ref("table", table)
         _, spelling = names.canonical(storable(dataset["namespace"]), storable(dataset["name"]))
         path = names.path_of(*spelling) or ""
-        if _CLOUD.match(path) and f"{path}/".startswith(self._external_locations()):
+        if _CLOUD.match(path) and f"{path}/".startswith(self.external_locations()):
             return Ref("path", path.rstrip("/"))
         kind = text(part(facets, "datasetType"), "datasetType") or "Dataset"
         return External(*spelling, kind.capitalize()[:255])
 
-    def _external_locations(self) -> tuple[str, ...]:
+    def external_locations(self) -> tuple[str, ...]:
         with self._listing:
             if time.monotonic() >= self._stale_at:
                 query = {"include_browse": "true", "max_results": 0}
