@@ -13,7 +13,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rowline.collector.imports.rows import OF_COLUMNS, OPTIONAL, REQUIRED, Row, read_row
+from rowline.collector.imports.rows import (
+    OF_COLUMNS,
+    OPTIONAL,
+    REQUIRED,
+    Row,
+    read_row,
+    without_keys,
+)
 from rowline.collector.store.keys import millis
 from rowline.errors import RowlineError
 
@@ -117,18 +124,19 @@ def _text(value: Any) -> str:
 
 def _csv(file: Path) -> Iterator[Record]:
     with io.TextIOWrapper(pa.input_stream(file), "utf-8-sig", newline="") as text:
+        last = ""
         # Spark escapes a quote with a backslash, where everyone else doubles it.
-        lines = (line.replace('\\"', '""') for line in text)
+        lines = ((last := line).replace('\\"', '""') for line in text)
         above, header, delimiter = _header(lines)
         places = _places(header)
-        # Any fewer, and the line is cut short. Spreadsheets only drop the empty cells at its end.
-        least = places["event_time"] + 1
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
                 place = f"line {above + reader.line_num}"
                 if not "".join(cells).strip() or list(map(_name, cells[:3])) == header[:3]:
                     continue
+                # Spreadsheets drop a line's last cells if they are empty, but do end the line.
+                least = places["event_time"] + 1 if last.endswith(("\n", "\r")) else len(header)
                 if len(cells) < least or "".join(cells[len(header) :]).strip():
                     raise RowlineError(
                         f"{place}: the header has {len(header)} cells and this line {len(cells)}; "
@@ -163,7 +171,8 @@ def _row(record: dict[str, str]) -> Row:
     for side in ("source", "target"):
         for part, (shape, example) in _SHAPES.items():
             if (value := cells.get(f"{side}_{part}", "")) and not shape.fullmatch(value):
-                raise RowlineError(f"{side}_{part} is {value[:80]!r}; it must be {example}")
+                shown = without_keys(value).partition("?")[0][:80]
+                raise RowlineError(f"{side}_{part} is {shown!r}; it must be {example}")
     time = _time(cells.get("event_time", ""))
     try:
         return read_row(cells, time)

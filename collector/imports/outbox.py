@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from rowline.collector.envelope import EnvelopeError, read_envelope
 from rowline.collector.imports.events import run_events
 from rowline.collector.imports.journal import Journal, Owed
-from rowline.collector.imports.retries import with_retries
 from rowline.collector.routes import Route
+from rowline.collector.send import with_retries
 from rowline.collector.sinks import BatchSink, RejectedError, SinkError
 from rowline.collector.sinks.attempt import attempt, attempt_batch
 
@@ -17,7 +17,7 @@ class Outcome:
     sent: int = 0
     rejected: int = 0
     first_rejection: str = ""
-    gave_up: SinkError | None = None
+    gave_up: str = ""
 
 
 def deliver(journal: Journal, route: Route, on_progress: Callable[[int], None]) -> Outcome:
@@ -56,7 +56,8 @@ def _send(route: Route, batch: list[Owed], settled: list[Owed], outcome: Outcome
         if isinstance(failure, RejectedError):
             reject(owed, failure)
         elif failure:
-            outcome.gave_up = failure
+            # A sink may fail on this job alone, which the user can then leave out.
+            outcome.gave_up = f"{failure}, at {owed.run.job}"
             return
         else:
             settled.append(owed)

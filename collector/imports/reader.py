@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from rowline.collector.databricks import Json, SignInError, Workspace
-from rowline.collector.imports.retries import with_retries
+from rowline.collector.send import with_retries
 from rowline.collector.sinks import Address, SinkError
 from rowline.collector.sinks.http import advice
 

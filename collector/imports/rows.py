@@ -22,9 +22,17 @@ OPTIONAL = ("source_type", "target_type", "created_by", "entity_metadata")
 OF_COLUMNS = ("source_column_name", "target_column_name")
 
 _KEYS = re.compile(r"(?<=://)[^/@:]*:[^/]*@")  # as in s3a://KEY:SECRET@bucket
+_SIGNATURE = re.compile(r"\?(.*&)?(sig|(x-\w+-)?signature)=.*", re.IGNORECASE)
 _KINDS = {"DASHBOARD_V3": "dashboard", "DBSQL_DASHBOARD": "dashboard", "DBSQL_QUERY": "query"}
-# For the entities that entity_type has no word for.
-_OTHER_IDS = {"genie_space_id": "genie_space", "alert_id": "alert"}
+# The fields of entity_metadata. Whatever runs a query or a notebook comes before it.
+_IDS = {
+    "genie_space_id": "genie_space",
+    "alert_id": "alert",
+    "dashboard_id": "dashboard",
+    "legacy_dashboard_id": "dashboard",
+    "notebook_id": "notebook",
+    "sql_query_id": "query",
+}
 
 
 class Entity(NamedTuple):
@@ -44,7 +52,7 @@ class End(NamedTuple):
     @staticmethod
     @lru_cache(maxsize=1 << 14)
     def read(table: str, path: str) -> "End":
-        return End(_composed(table).lower(), _KEYS.sub("", path).rstrip("/"))
+        return End(_composed(table).lower(), without_keys(path).rstrip("/"))
 
 
 class Edge(NamedTuple):
@@ -79,6 +87,10 @@ def read_row(cells: Mapping[str, str], time: int) -> Row:
     )
 
 
+def without_keys(path: str) -> str:
+    return _SIGNATURE.sub("", _KEYS.sub("", path))
+
+
 def _composed(name: str) -> str:
     """One spelling for an accented letter. Not for a path, where the two are different keys."""
     return unicodedata.normalize("NFC", name)
@@ -97,16 +109,17 @@ def _entity(entity_type: str, entity_id: str, run_id: str, metadata: str) -> Ent
     named = _object(json.loads(metadata or "{}"))
     job = _object(named.get("job_info") or {})
     # A notebook or a query that a job runs leaves the job run's id in its commits.
-    if (
-        job.get("job_id")
-        and job.get("job_run_id")
-        and entity_type in ("", "NOTEBOOK", "DBSQL_QUERY")
+    in_job = Entity("job", str(job.get("job_id") or ""), str(job.get("job_run_id") or ""))
+    if all(in_job) and (
+        entity_type in ("NOTEBOOK", "DBSQL_QUERY") or (entity_type == "JOB" and not run_id)
     ):
-        return Entity("job", str(job["job_id"]), str(job["job_run_id"]))
+        return in_job
     if entity_type and entity_id:
         return Entity(_KINDS.get(entity_type, entity_type.lower()), entity_id, run_id)
-    others = (Entity(kind, str(named[key])) for key, kind in _OTHER_IDS.items() if named.get(key))
-    return next(others, Entity())
+    pipeline = _object(named.get("dlt_pipeline_info") or {})
+    ids = (str(pipeline.get(f"dlt_{part}_id") or "") for part in ("pipeline", "update"))
+    others = (Entity(kind, str(named.get(key) or "")) for key, kind in _IDS.items())
+    return next((each for each in (in_job, Entity("pipeline", *ids), *others) if each.id), Entity())
 
 
 def _object(value: Any) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class Warehouse:
         """The number of rows in both tables, by hours since 1970."""
         found = self._execute(_COUNTS, since, _END_OF_TIME)
         if found is None:
-            raise self._error("the warehouse cut the count of rows short; give a later --since")
+            raise self._error("the warehouse cut the count of rows short; give a later --from")
         return {int(each["epoch_hour"]): int(each["row_count"]) for each in found}
 
     def rows(self, start: int, end: int) -> Iterator[Row]:
@@ -83,7 +83,7 @@ class Warehouse:
         else:
             raise self._error(
                 f"the rows of {moment(start).isoformat()} alone are too many for one result; "
-                "import an export of that hour, and go on with a later --since"
+                "import an export of that hour, and go on with a later --from"
             )
 
     def _execute(self, statement: str, start: int, end: int) -> list[Cells] | None:

@@ -60,6 +60,11 @@ REFUSED = {
     "short name": (CLEAN.replace("main.crm.people", "people"), "line 3: source_table_full_name"),
     "cut in a quote": (CLEAN[:-20], "line 8: unexpected end"),
     "cut in a row": (CLEAN + BODY[:70], "line 9: .* this line 4;"),
+    "cut in a time": (CLEAN + BODY.partition(".250")[0], "line 9: .* this line 19;"),
+    "a path with a password": (
+        CLEAN.replace("s3://landing", "jdbc:x://me:pw@db?password=pw"),
+        "is 'jdbc:x://db'; it must",
+    ),
     "stray comma": (CLEAN.replace("orders 2026", "orders,2026"), "line 2: .* this line 23;"),
     "code fence": (f"```\n{CLEAN}```\n", "line 10: .* this line 1;"),
     "struct as text": (as_csv([TABLE_ROWS[0] | {"entity_metadata": "{{1, 2}}"}]), "to_json"),

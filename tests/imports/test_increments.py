@@ -68,7 +68,7 @@ def test_printing_is_no_delivery_and_a_sink_gets_only_what_was_imported_for_it(
 def test_what_an_outage_held_back_goes_with_the_next_import(importing, sent):
     with Endpoint() as endpoint:
         endpoint.answer = lambda _: 201 if len(endpoint.events) < 3 else 503
-        with pytest.raises(RowlineError, match=r"did not get the rest \(HTTP 503"):
+        with pytest.raises(RowlineError, match=r"did not get the rest \(HTTP 503, at pipeline"):
             importing(TABLE_ROWS, "--sink", endpoint.url, *FILE)
         assert len(sent()) == 10, "the other sink is not held up"
         endpoint.answer = lambda _: 201
@@ -97,8 +97,9 @@ def test_a_bad_file_leaves_no_row_of_that_import_behind(importing, sent, monkeyp
     assert len(sent()) == 2
 
 
-def test_since_leaves_out_earlier_rows(importing):
-    assert importing(TABLE_ROWS, "--since", "2026-03-02 10:15+01:00") == importing(TABLE_ROWS[4:])
+def test_from_leaves_out_earlier_rows(importing):
+    assert importing(TABLE_ROWS, "--from", "2026-03-02 10:15+01:00") == importing(TABLE_ROWS[4:])
+    assert importing(TABLE_ROWS, "--from", "earliest") == importing(TABLE_ROWS)
 
 
 def test_a_newer_format_is_refused(importing, tmp_path):

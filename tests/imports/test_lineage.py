@@ -77,6 +77,8 @@ def test_the_recipe_of_a_runs_id_is_fixed(importing):
         ("s3a://lake/orders/", "s3://lake", "orders"),
         ("abfss://c@a.dfs.core.windows.net/x/y", "abfss://c@a.dfs.core.windows.net", "x/y"),
         ("s3a://KEY:SECRET@lake/orders", "s3://lake", "orders"),
+        ("wasbs://c@a.example/x?sv=2024&sig=SECRET", "wasbs://c@a.example", "x"),
+        ("s3://lake/why?.csv", "s3://lake", "why?.csv"),
         ("dbfs:/mnt/raw", "dbfs", "/mnt/raw"),
         ("/Volumes/main/raw/files/a.csv", "dbfs", "/Volumes/main/raw/files/a.csv"),
     ],
@@ -101,6 +103,28 @@ def test_entity_metadata_names_what_the_entity_columns_do_not(importing, store):
     ]
     importing(rows, "--sink", store.url)
     assert {job.name for job in store.jobs()} == {f"job.{JOB}", "genie_space.01f0", "reads.a.b.c"}
+
+
+@pytest.mark.parametrize(
+    ("entity", "metadata"),
+    [
+        (NIGHTLY, {"job_info": {"job_id": JOB, "job_run_id": JOB_RUN}, "notebook_id": NOTEBOOK}),
+        (("JOB", JOB, None), {"job_info": {"job_id": JOB}}),
+        (
+            ("PIPELINE", PIPELINE, "1"),
+            {"dlt_pipeline_info": {"dlt_pipeline_id": PIPELINE, "dlt_update_id": "1"}},
+        ),
+        (("DASHBOARD_V3", DASHBOARD, None), {"dashboard_id": DASHBOARD, "sql_query_id": "q"}),
+        (("DBSQL_DASHBOARD", DASHBOARD, None), {"legacy_dashboard_id": DASHBOARD}),
+        (("NOTEBOOK", NOTEBOOK, None), {"notebook_id": NOTEBOOK}),
+        (("DBSQL_QUERY", "q", None), {"sql_query_id": "q"}),
+    ],
+)
+def test_entity_metadata_alone_gives_the_same_events(importing, entity, metadata):
+    expected = importing([row("01:00:00", entity, "a.b.c", None)])
+    for named in None, (*entity[:2], None) if entity == NIGHTLY else entity:
+        rows = [row("01:00:00", named, "a.b.c", None, entity_metadata=metadata)]
+        assert importing(rows) == expected
 
 
 @pytest.mark.parametrize("commits_first", [True, False])

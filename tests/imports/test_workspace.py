@@ -39,7 +39,7 @@ def test_a_warehouse_gives_the_bytes_that_an_export_gives(
 
 
 def test_values_go_as_parameters_and_the_sdk_reads_the_same_replies(importing, querying, unity):
-    assert querying("--since", "2026-03-02T09:20") == importing(TABLE_ROWS[5:], COLUMN_ROWS[3:])
+    assert querying("--from", "2026-03-02T09:20") == importing(TABLE_ROWS[5:], COLUMN_ROWS[3:])
     for statement_id, statement in unity.statements.items():
         request = statement["request"]
         assert "2026" not in request["statement"] and "1772443200000" not in request["statement"]
@@ -67,6 +67,14 @@ def test_only_hours_that_changed_are_read_again_however_late_their_rows_come(
     assert sum(len(each["rows"]) for each in list(unity.statements.values())[1:]) == 3
     assert [each["job"]["name"] for each in sent()[10::2]] == ["job.9", f"job.{NIGHTLY[1]}"]
     assert len(sent()[-1]["outputs"]) == 3, "the rest of the run lies in an hour that was not read"
+
+
+def test_a_late_row_is_read_though_a_moving_start_keeps_its_hours_count(querying, unity, sent):
+    querying("--from", "2026-03-02T09:10", *FILE)
+    late = row("09:45:00", ("JOB", "9", "9"), "a.b.c", "a.b.d")
+    unity.system_tables = system_tables([*TABLE_ROWS, late])
+    querying("--from", "2026-03-02T09:20", *FILE)
+    assert sent()[-1]["job"]["name"] == "job.9"
 
 
 def test_lineage_outlives_the_system_tables(querying, unity, store):
@@ -140,8 +148,9 @@ def test_failures_say_what_to_mend(importing, querying, unity, monkeypatch):
         (["unity+https://127.0.0.1:1"], "give --warehouse ID"),
         (["unity+https://127.0.0.1:1", "a.csv", "--warehouse", "1"], "one workspace at a time"),
         (["s3://lake/export.csv"], "a local file"),
+        (["https://127.0.0.1:1/export.csv"], "a local file"),
         (["a.csv", "--table", "a.b.c"], "needs a workspace"),
-        (["a.csv", "--since", "01/02/2026"], "--since must be a time"),
+        (["a.csv", "--from", "01/02/2026"], "--from must be a time"),
         (["a.csv"], "no such file"),
     ],
 )

@@ -53,7 +53,7 @@ def import_(
     ] = None,
     since: Annotated[
         str | None,
-        Option("--since", metavar="TIME", help="Leave out earlier rows (UTC if no zone)."),
+        Option("--from", metavar="TIME", help="Leave out earlier rows (UTC if no zone)."),
     ] = None,
     sink: Annotated[
         list[str] | None,
@@ -102,7 +102,7 @@ class _Reading:
         if not urls:
             if self.tables:
                 raise RowlineError("--table needs a workspace, as unity+https://HOST, not files")
-        elif not self._url.startswith(("unity+http", "http")):
+        elif not self._url.startswith(("unity+https://", "unity+http://")):
             raise RowlineError("a source is a local file, or a workspace as unity+https://HOST")
         elif len(self.sources) > 1:
             raise RowlineError("import one workspace at a time, with no files beside it")
@@ -134,7 +134,9 @@ class _Reading:
                 show(f"Reading part {number:,} of {len(windows):,}")
                 start, end = min(window) * warehouse.HOUR, (max(window) + 1) * warehouse.HOUR
                 journal.add(tables.rows(max(start, self.since), end))
-                journal.mark_read(reader.name, window)
+                # Under another --from, the part of an hour could have other rows and this count.
+                whole = {h: n for h, n in window.items() if h * warehouse.HOUR >= self.since}
+                journal.mark_read(reader.name, whole)
 
     def _recent(self, rows: Iterable["Row"], show: _Progress) -> Iterator["Row"]:
         for number, row in enumerate(rows):
@@ -164,11 +166,14 @@ def _deliver(journal: "Journal", routes: Sequence["Route"]) -> None:
 def _since(text: str | None) -> int:
     from rowline.collector.store.keys import millis
 
+    # The setting is shared with watch, which has this word for it.
+    if not text or text.strip().lower() == "earliest":
+        return 0
     try:
-        return max(millis(datetime.fromisoformat(text.strip().upper())), 0) if text else 0
+        return max(millis(datetime.fromisoformat(text.strip().upper())), 0)
     except ValueError:
         raise RowlineError(
-            f"--since must be a time such as 2026-01-31 or 2026-01-31T12:00Z, not {text!r}"
+            f"--from must be a time such as 2026-01-31 or 2026-01-31T12:00Z, not {text!r}"
         ) from None
 
 
