@@ -10,11 +10,12 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
+from catalogs.sending import send_to
 from catalogs.server import serving
 
 from rowline.collector.collector import Collector
 from rowline.collector.send import send
-from rowline.collector.sinks import file
+from rowline.collector.sinks import UnavailableError, file
 from rowline.testing.sinks import sample_event
 from support.certificates import self_signed
 from support.command import LAKE, run
@@ -69,9 +70,26 @@ def test_atlans_connection_must_be_there_once(check, atlan, names, words):
 def test_another_server_on_the_port_is_a_fault(check, page):
     with serving(SimpleNamespace(answer=lambda *request: (200, page))) as url:
         urls = [f"{name}+{url}" for name in ("marquez", "datahub", "atlas")]
-        found = check(*sinks(*urls, f"atlan+{url}?connection=a&token_env=HOME"))["sink"]
-    assert len(found) == 4
+        urls += [f"atlan+{url}?connection=a&token_env=HOME", f"unity+{url}?token_env=HOME"]
+        found = check(*sinks(*urls))["sink"]
+    assert len(found) == 5
     assert all(says([record], "fault", "check the URL's port and path") for record in found)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<center>The plain HTTP request was sent to HTTPS port</center>",
+        "Client sent an HTTP request to an HTTPS server.",
+        "Reason: You're speaking plain HTTP to an SSL-enabled server port.",
+        "This combination of host and port requires TLS.",
+    ],
+)
+def test_plain_http_on_a_tls_port_is_a_fault_and_rejects_no_event(check, page):
+    with serving(SimpleNamespace(answer=lambda *request: (400, page))) as url:
+        assert says(check("--sink", url)["sink"], "fault", "takes only https")
+        with pytest.raises(UnavailableError):
+            send_to(url, sample_event())
 
 
 def test_a_collector_is_tried_with_its_token_and_path(check, tmp_path, monkeypatch):
@@ -111,6 +129,9 @@ def test_an_unknown_certificate_points_to_ca_file(check, tmp_path):
         ("store", "sqlite:taken", "not a database; name another file"),
         ("store", "postgresql://127.0.0.1:{port}/lineage", "check the host"),
         ("cursors", "postgresql://me:s3cret@127.0.0.1:{port}/x", "check the URL"),
+        ("cursors", "postgresql://me@corp:s3cret@127.0.0.1:{port}/x", "check the URL"),
+        ("cursors", "postgresql://127.0.0.1:{port}/x?user=me@127.0.0.1&password=s3cret", "%40"),
+        ("cursors", "postgresql://me:p@s3cret@127.0.0.1:{port}/x", "%40"),
         ("cursors", "host=db password=s3cret", "takes a URL"),
         ("state", "taken", "is a file"),
         ("evidence", "taken/evidence", "is a file"),
@@ -166,10 +187,17 @@ def test_every_commands_settings_are_tried_once(check, monkeypatch):
     assert (typed["sink"], typed["tables"]) == (["file:typed.jsonl"], [str(LAKE / "orders")])
 
 
+@pytest.mark.parametrize("name", ["kafka.db", "ledger.db", "imports.db"])
+def test_each_database_in_the_state_folder_is_opened(check, name):
+    Path(".rowline").mkdir()
+    Path(".rowline", name).write_text("some other file, long enough to have a header")
+    assert says(check()["state"], "fault", f"{name}: file is not a database")
+
+
 def test_a_state_folder_from_a_newer_rowline_is_a_fault(check):
     with Collector(".rowline"):
         send([sample_event()], ["sqlite:.rowline/store.db"])
-    assert says(check()["state"], "ok", "opened queue.db, store.db")
+    assert says(check()["state"], "ok", "opened queue.db, ledger.db, store.db")
     with closing(sqlite3.connect(".rowline/queue.db")) as queue:
         queue.execute("PRAGMA user_version = 99")
     assert says(check()["state"], "fault", "upgrade rowline")

@@ -4,20 +4,25 @@ Trials run in threads, where imports can deadlock, so this module makes all of i
 """
 
 import re
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from rowline.collector.address import Address
-from rowline.collector.collector import Collector
 from rowline.collector.folders import require_writable
+from rowline.collector.imports.journal import FILE_NAME as IMPORTS
+from rowline.collector.imports.journal import Journal
+from rowline.collector.kafka.bookmarks import Bookmarks
 from rowline.collector.kafka.check import check_topic
 from rowline.collector.kafka.topic import Topic
 from rowline.collector.kafka.writer import Writer
+from rowline.collector.ledger import FILE_NAME as LEDGER
+from rowline.collector.ledger import Ledger
 from rowline.collector.queues.embedded import FILE_NAME as QUEUE
+from rowline.collector.queues.embedded import EmbeddedQueue
 from rowline.collector.routes import open_routes
 from rowline.collector.sinks import CheckableSink, Checked
 from rowline.collector.store.database import Database, first_line
@@ -33,7 +38,7 @@ from rowline.errors import RowlineError
 
 MAX_TABLES = 20
 
-_PASSWORD = re.compile(r"(?<=://)[^/@:]*:.*@")
+_PASSWORD = re.compile(r"(?<=://)[^/:]*:.*@")
 
 
 def name_of(url: str) -> str:
@@ -46,7 +51,11 @@ def name_of(url: str) -> str:
 
 
 def without_secrets(location: str) -> str:
-    return _PASSWORD.sub("", location).partition("?")[0] if "://" in location else location
+    if "://" not in location:
+        return location
+    place, _, query = location.partition("?")
+    # The ? may be inside a password, or the @ inside an option, with a secret on either side.
+    return f"{place.partition('://')[0]}://..." if "@" in query else _PASSWORD.sub("", place)
 
 
 def sink(url: str, has_twin: bool) -> Checked:
@@ -81,15 +90,18 @@ def state(folder: Path) -> Checked:
     seen = require_writable(folder, folder=True)
     for file in folder.glob("*.db"):
         require_writable(file, folder=False)
-    opened = [name for name in (QUEUE, CURSORS, STORE) if (folder / name).exists()]
+    openers: dict[str, Callable[[], object]] = {
+        QUEUE: lambda: EmbeddedQueue(folder, max_bytes=0).close(),
+        "kafka.db": lambda: Bookmarks(folder).close(),
+        LEDGER: lambda: Ledger(folder).close(),
+        CURSORS: lambda: Cursors(folder).close(),
+        IMPORTS: lambda: Journal(folder, ()).close(),
+        STORE: lambda: store(store_url(folder / STORE)),
+    }
+    opened = [name for name in openers if (folder / name).exists()]
     try:
-        with ExitStack() as stack:
-            if QUEUE in opened:
-                stack.enter_context(Collector(folder))
-            if CURSORS in opened:
-                stack.enter_context(closing(Cursors(folder)))
-            if STORE in opened:
-                store(store_url(folder / STORE))
+        for name in opened:
+            openers[name]()
     except RowlineError as error:
         remedy = "restore the file, or give another --state"
         raise RowlineError(_with_remedy(str(error), remedy)) from None
@@ -100,11 +112,12 @@ def cursors(url: str) -> Checked:
 
     engine = _connect(Path(), url)
     try:
+        # What follows such an @ is taken for the host, which is looked up and then quoted.
+        if "@" in url.partition("?")[2] or "@" in (engine.url.host or ""):
+            raise RowlineError("write an @ or ? inside a name or password as %40 or %3F")
         engine.connect().close()
     except SQLAlchemyError as error:
         cause = first_line(error)
-        # A password with an @ in it is read as part of the host, which the driver then quotes.
-        cause = "cannot connect" if url.count("@") > 1 else cause
         raise RowlineError(f"{cause}; check the URL's host, database, user and password") from None
     finally:
         engine.dispose()
