@@ -49,6 +49,11 @@ class Access(Struct, array_like=True):
     time: int
     version: tuple[int, str] | None = None  # with the time at which it was reported
     listed: bool = False  # an output whose sources are those of its links, not all the inputs
+    others: tuple[str, ...] = ()  # an input's further versions, reported along with the first
+
+    @property
+    def versions(self) -> tuple[str | None, ...]:
+        return self.version and self.version[1], *self.others
 
 
 class RunFacts(Struct, omit_defaults=True):

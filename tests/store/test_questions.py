@@ -35,6 +35,23 @@ def shop(store):
     return store
 
 
+def test_a_table_that_was_read_at_two_versions_keeps_both(new_store):
+    """A later event's version is only what the run left there, in either order of arrival."""
+    read = [table("prices", version=version) for version in (7, 3, 7)]
+    events = [
+        event("START", 0, "compare", "a", read),
+        event("COMPLETE", 9, "compare", "a", [table("prices", version=8)], ["drift"]),
+    ]
+    for order in (events, events[::-1]):
+        store = new_store()
+        add(store, *([each] for each in order))
+        assert [edge.source_version for edge in store.upstream("drift")] == ["3", "7"]
+        assert [edge.source_version for edge in store.downstream("prices")] == ["3", "7"]
+        assert [use.version for use in store.run(run_id("a")).inputs] == ["3", "7"]
+        rows = store.sql("SELECT source_version FROM table_lineage ORDER BY 1").rows
+        assert [version for (version,) in rows] == ["3", "7"]
+
+
 def test_walks_agree_with_a_graph_library(store):
     """On a random graph with cycles, each edge is found at its shortest distance."""
     rng = random.Random(1)

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rowline.collector.store.database import Session
 from rowline.collector.store.facts import Access, Link, RunFacts
 from rowline.collector.store.keys import DAWN, FOREVER, moment
@@ -37,7 +39,7 @@ class End(NamedTuple):
     name_id: str
     table_id: str
     time: int
-    version: str | None
+    versions: tuple[str | None, ...]
 
 
 class Hop(NamedTuple):
@@ -150,7 +152,7 @@ class Walk:
                 between = links.get((shape_id, *pair), [])
                 if between or not run.outputs[pair[1]].listed:
                     table_id = next(t for a, b, t in spans[name_id] if a <= access.time < b)
-                    far = End(name_id, table_id, access.time, _version(access))
+                    far = End(name_id, table_id, access.time, access.versions)
                     own.append(Hop(near, far, run, between))
             hops += own or [Hop(near, None, run, [])]
         return hops
@@ -170,7 +172,7 @@ class Walk:
                     DAWN if self.since is None else self.since
                 )
                 if since <= access.time < until and recent:
-                    yield shape_id, End(name_id, table_id, access.time, _version(access)), run
+                    yield shape_id, End(name_id, table_id, access.time, access.versions), run
                     break
 
     def edges(self, strides: Collection[Stride]) -> list[Edge]:
@@ -187,29 +189,26 @@ class Walk:
                 depth=depth,
                 source=source and known[source.table_id],
                 source_column=source_column and source_column.name,
-                source_version=source and source.version,
                 job=known.get(run.job_id or ""),
                 target=target and known[target.table_id],
                 target_column=target_column and target_column.name,
-                target_version=target and target.version,
+                target_version=target and target.versions[0],
                 transformation=way,
                 certain=certain,
                 run_id=None if run.declared else run.id,
                 run_state=None if run.declared else _state(run),
                 seen_at=moment(run.last_at),
             )
-            edges.append(edge)
+            edges += [
+                replace(edge, source_version=v) for v in (source.versions if source else [None])
+            ]
         return sorted(edges, key=edge_order)
 
 
 def edge_order(edge: Edge) -> tuple[object, ...]:
     ends = [(end.name, end.id) if end else ("", "") for end in (edge.target, edge.job, edge.source)]
     details = (edge.target_column, edge.source_column, edge.transformation, edge.run_id)
-    return edge.depth, *ends, *(each or "" for each in details)
-
-
-def _version(access: Access) -> str | None:
-    return access.version and access.version[1]
+    return edge.depth, *ends, *(each or "" for each in (*details, edge.source_version))
 
 
 def _state(run: RunFacts) -> str:

@@ -161,8 +161,13 @@ class _Reader:
         inputs, outputs = parts(self._event, "inputs"), parts(self._event, "outputs")
         read = [(self._dataset(each, written=False), each) for each in inputs]
         written = [(self._dataset(each, written=True), each) for each in outputs]
+        found_at: dict[str, set[tuple[int, str] | None]] = {}
         for name_id, dataset in read:
-            run.inputs[name_id] = Access(time, self._version(dataset))
+            found_at.setdefault(name_id, set()).add(self._version(dataset))
+        for name_id, reported in found_at.items():
+            versions = sorted(filter(None, reported))
+            others = tuple(version for _, version in versions[1:])
+            run.inputs[name_id] = Access(time, min(versions, default=None), others=others)
         for name_id, dataset in written:
             version = self._version(dataset) if self._has_written() else None
             run.outputs[name_id] = Access(time, version)

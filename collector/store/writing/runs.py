@@ -42,7 +42,11 @@ def merge(one: RunFacts, other: RunFacts) -> RunFacts:
     # A run reads what was there when it began, and wrote what is there when it ends.
     for name_id, new in other.inputs.items():
         old = inputs.get(name_id, new)
-        inputs[name_id] = Access(min(old.time, new.time), _least(old.version, new.version))
+        version = _least(old.version, new.version)
+        others = {
+            each for access in (old, new) if access.version == version for each in access.others
+        }
+        inputs[name_id] = Access(min(old.time, new.time), version, others=tuple(sorted(others)))
     for name_id, new in other.outputs.items():
         old = outputs.get(name_id, new)
         version = _most(old.version, new.version)
@@ -177,4 +181,5 @@ def _accesses(run: RunFacts) -> Iterator[tuple[Any, ...]]:
     for side, accesses in (("in", run.inputs), ("out", run.outputs)):
         span = window if side == "out" and not run.declared else (None, None, None)
         for name_id, access in accesses.items():
-            yield run.id, side, name_id, access.time, access.version and access.version[1], *span
+            for place, version in enumerate(access.versions):
+                yield run.id, side, name_id, place, access.time, version, *span

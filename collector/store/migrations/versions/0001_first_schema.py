@@ -34,8 +34,10 @@ _TABLES = {
         started_at BIGINT, ended_at BIGINT, completed_at BIGINT, engine TEXT,
         facts TEXT NOT NULL""",
     # A run that wrote a table could have committed between `opens` and `closes`.
-    "accesses": """run_id TEXT, side TEXT, name_id TEXT, time BIGINT NOT NULL, version TEXT,
-        opens BIGINT, closes BIGINT, reach BIGINT, PRIMARY KEY (run_id, side, name_id)""",
+    # An input has a row for each version at which it was read.
+    "accesses": """run_id TEXT, side TEXT, name_id TEXT, place INTEGER, time BIGINT NOT NULL,
+        version TEXT, opens BIGINT, closes BIGINT, reach BIGINT,
+        PRIMARY KEY (run_id, side, name_id, place)""",
     # What else a commit can know a run by: an application's id, or a version that it wrote.
     "tokens": "name_id TEXT, token TEXT, run_id TEXT, PRIMARY KEY (run_id, name_id, token)",
     # A commit as it was reported under one name. `history` has it once, with its table and run.
