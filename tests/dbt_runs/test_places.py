@@ -36,6 +36,9 @@ SOURCE = {"alias": None, "identifier": "raw"}
     [
         ({"location_root": "s3a://lake/dbt/", **DELTA}, "s3://lake/dbt/orders"),
         ({"location_root": "file:/lake"}, "/lake/orders"),
+        ({"location_root": "dbfs:/mnt/lake"}, "dbfs:///mnt/lake/orders"),
+        ({"location_root": "abfss://c@a/lake?sig=hunter2"}, "abfss://c@a/lake/orders"),
+        (declared("s3://key:hunter/2@lake/o"), "s3://lake/o"),
         ({"location_root": "/lake", "materialized": "view"}, None),
         ({"location_root": "/mnt", **declared("gs://lake/o")}, "gs://lake/o"),
         (declared("s3://lake/{schema}.db/{identifier}"), "s3://lake/shop.db/orders"),

@@ -12,4 +12,5 @@ def alone(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("ROWLINE_TIMEOUT", "240")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)

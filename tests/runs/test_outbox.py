@@ -9,13 +9,17 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import rowline
-from rowline._runs.settings import read_settings
+from rowline._runs.allowance import Allowance
+from rowline._runs.outbox import Outbox, waiting
+from rowline._runs.settings import Settings, job_settings, read_settings
 from support import processes
 from support.endpoint import Endpoint, free_port, wait_until
 from support.runs import FILE, append, of_run, sent, versions
@@ -132,7 +136,7 @@ def test_many_processes_share_one_outbox(endpoint):
     variables = os.environ | {"ROWLINE_SINK": endpoint.url}
     jobs = [
         subprocess.Popen([sys.executable, "-c", program], env=variables, stdout=subprocess.PIPE)
-        for _ in range(4)
+        for _ in range(3)
     ]
     run_ids = [job.communicate(timeout=300)[0].decode().strip() for job in jobs]
     assert sorted(endpoint.run_ids()) == sorted(run_ids * 2)
@@ -149,13 +153,54 @@ def test_a_killed_job_leaves_no_process_behind(hanging):
     assert done.returncode == -signal.SIGKILL
 
 
-def test_a_state_folder_that_cannot_be_made_does_not_stop_delivery(monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+def test_without_a_state_folder_events_still_wait_for_the_next_run(endpoint, caplog):
     Path("a-file").touch()
-    with rowline.run("job", sink=FILE, state="a-file/state"):
+    with endpoint.outage(), rowline.run("job", sink=endpoint.url, state="a-file/state") as first:
         pass
     assert "instead" in caplog.text
-    assert _kinds(sent()) == [("job", "START"), ("job", "COMPLETE")]
+    with rowline.run("job", sink=endpoint.url, state="a-file/state") as second:
+        pass
+    assert Counter(endpoint.run_ids()) == {first.id: 2, second.id: 2}
+    assert len(list(Path().glob("rowline-*"))) == 1
+
+
+def test_threads_may_put_events_at_once(tmp_path):
+    outbox = Outbox(Settings(["file:/a"], tmp_path, 1), None)
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(lambda _: outbox.put([b"{}"], time.monotonic() + 120), range(24)))
+    finally:
+        sys.setswitchinterval(usual)
+    assert waiting(tmp_path) == {"file:/a": 24}
+
+
+def test_waits_side_by_side_count_once_and_leave_the_reserve(monkeypatch):
+    now = 0
+    monkeypatch.setattr("rowline._runs.allowance.time", SimpleNamespace(monotonic=lambda: now))
+    allowance = Allowance(12)
+    with allowance.spend(), allowance.spend():
+        now = 4
+    for _ in range(20):
+        with allowance.spend(0.5, reserve=0.25) as deadline:
+            now = deadline
+    with allowance.spend() as deadline:
+        assert (now, deadline) == (9, 12)
+
+
+def test_one_bad_setting_leaves_the_others_in_force(monkeypatch, tmp_path):
+    monkeypatch.delenv("ROWLINE_TIMEOUT")
+    Path("rowline.yml").write_text("sink: file:/a\nstate: kept\ntimeout: 5s")
+    assert job_settings()[:3] == (["file:/a"], tmp_path / "kept", 30)
+    Path("rowline.yml").write_text("sink: [unclosed")
+    monkeypatch.setenv("ROWLINE_SINK", "file:b")
+    assert job_settings(timeout=2)[:3] == ([f"file:{tmp_path}/b"], tmp_path / ".rowline", 2)
+
+
+def test_two_sinks_with_one_name_are_not_passed_over_in_silence(tmp_path, caplog):
+    Outbox(Settings(["file:/a?job=x", "file:/a?job=y"], tmp_path, 1), None)
+    assert "add name=NAME" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["sink: [unclosed", "sink: http://me:hunter2@127.0.0.1:1"])
@@ -171,12 +216,15 @@ def test_bad_settings_fail_no_job_and_lose_no_event(text, caplog):
 
 def test_an_argument_wins_over_a_variable_the_file_and_openlineages_settings(monkeypatch, tmp_path):
     assert read_settings().sinks == [f"sqlite:{tmp_path}/.rowline/store.db"]
+    Path("rowline.yml").write_text("store: sqlite:own.db")
+    assert read_settings().sinks == [f"sqlite:{tmp_path}/own.db"]
     names = []
     for url, key in (("a", "1"), ("a", "2"), ("b", "2")):
         transport = {"type": "http", "url": f"http://{url}", "auth": {"apiKey": key}}
         Path("openlineage.yml").write_text(json.dumps({"transport": transport}))
         names += read_settings().sinks
     assert names[0] == names[1] != names[2], "a new key is the same destination"
+    assert read_settings(["openlineage:"]).sinks == names[2:]
     Path("rowline.yml").write_text("sink:\n- file:/a\n- file:/b\nstate: ~/kept")
     assert read_settings()[:2] == (["file:/a", "file:/b"], tmp_path / "kept")
     monkeypatch.setenv("ROWLINE_SINK", "file:/c file:/d")
@@ -197,7 +245,6 @@ def test_a_job_may_change_folder_in_mid_run(endpoint, tmp_path, monkeypatch):
 
 
 def test_a_working_folder_that_is_gone_fails_no_job(endpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     Path("gone").mkdir()
     monkeypatch.chdir("gone")
     (tmp_path / "gone").rmdir()

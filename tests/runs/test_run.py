@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,6 +15,8 @@ import pytest
 from deltalake import DeltaTable
 
 import rowline
+from rowline._runs.locations import anchored, by_location
+from rowline._runs.worker import Call
 from support import processes
 from support.runs import FILE, append, of_run, sent, versions
 from support.schemas import validate
@@ -41,6 +44,7 @@ def test_a_script_with_no_settings_gets_lineage_in_the_local_store(tmp_path, cap
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_version_stays_pinned_and_every_way_to_name_one_is_recorded(tmp_path):
     for table in ("latest", "loaded", "given"):
         append(table, 1)
@@ -51,11 +55,19 @@ def test_a_version_stays_pinned_and_every_way_to_name_one_is_recorded(tmp_path):
         assert run.read(tmp_path / "latest") == 1
         assert run.read(DeltaTable("loaded", version=0)) == 0
         assert run.read("given", version=0) == 0
+        assert run.read("given") == 1, "an old version that was asked for is not the latest"
+        assert run.read("loaded", version="2026-01-31") == "2026-01-31"
         assert run.read("./absent") is None
+        if not (child := os.fork()):
+            os._exit(run.read("latest") or 0)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1, "as in a data loader"
+    assert run.read("latest") == 1
     assert versions(of_run(run)[-1], "inputs") == [
         ("latest", "1"),
         ("loaded", "0"),
         ("given", "0"),
+        ("given", "1"),
+        ("loaded", None),
         ("absent", None),
     ]
 
@@ -68,12 +80,14 @@ def test_pyiceberg_takes_the_stamp_and_a_table_is_an_object_or_a_name(sql_catalo
     with rowline.run("job", sink=FILE) as run:
         assert run.read(f"{sql_catalog.name}.shop.a") == source.metadata.current_snapshot_id
         run.write(target)
+        run.write(stale := sql_catalog.writer.create_table("shop.c", rows.schema))
+        sql_catalog.writer.load_table(stale.name()).append(rows, snapshot_properties=run.stamp)
         target.append(rows, snapshot_properties=run.stamp)
         target.overwrite(rows.slice(1), snapshot_properties=run.stamp)
     snapshots = [each.snapshot_id for each in target.snapshots()]
-    assert list(run.written.values()) == [snapshots]
+    assert list(run.written.values()) == [snapshots], "what a stale object hides is not known"
     last = of_run(run)[-1]
-    assert versions(last, "outputs") == [("b", str(snapshots[-1]))]
+    assert versions(last, "outputs") == [("b", str(snapshots[-1])), ("c", None)]
     assert not last["outputs"][0]["outputFacets"], "one commit's statistics are not the run's"
     assert last["inputs"][0]["facets"]["symlinks"]["identifiers"][0]["name"] == "shop.a"
     for event in sent():
@@ -98,14 +112,64 @@ def test_a_job_that_fails_after_its_commit_keeps_the_commit_and_not_an_old_model
     validate(events[-1])
 
 
+def test_an_exit_or_ctrl_c_ends_the_run_as_it_ends_the_job():
+    def end(error):
+        with pytest.raises(type(error)), rowline.run("job", sink=FILE) as run:
+            raise error
+        return run
+
+    with ThreadPoolExecutor() as threads:
+        runs = list(threads.map(end, [SystemExit(0), SystemExit(3), KeyboardInterrupt()]))
+    assert [[event["eventType"] for event in of_run(run)] for run in runs] == [
+        ["START", kind] for kind in ("COMPLETE", "FAIL", "ABORT")
+    ]
+
+
+def test_ctrl_c_while_rows_are_counted_keeps_the_commits_and_the_ending(monkeypatch):
+    answers = Call.answers
+
+    def interrupted(call, deadline):
+        for answer in answers(call, deadline):
+            yield answer
+            if isinstance(answer, list):  # the commits, as yet uncounted
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(Call, "answers", interrupted)
+    with pytest.raises(KeyboardInterrupt), rowline.run("job", sink=FILE) as run:
+        run.write("./orders")
+        append("orders", 1, run=run)
+    last = of_run(run)[-1]
+    assert (last["eventType"], versions(last, "outputs")) == ("COMPLETE", [("orders", "0")])
+    assert len(sent()) == 3 + 2
+
+
+def test_what_is_no_path_is_only_a_warning_and_an_odd_sys_path_not_even_that(monkeypatch, caplog):
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("as many scripts add it")])
+    rows = pa.table({"secret": ["hunter2"]})
+    with rowline.run("job", sink=FILE) as run:
+        for record in (run.read, run.write, run.read_file, run.write_file, run.write_model):
+            assert record(rows) is None
+    assert caplog.messages == 5 * [
+        "rowline: some lineage is missing: give the path or the URL of this Table instead"
+    ]
+    assert [event["eventType"] for event in sent()] == ["START", "COMPLETE"]
+
+
 @pytest.mark.parametrize(
-    ("error", "kind"),
-    [(SystemExit(0), "COMPLETE"), (SystemExit(3), "FAIL"), (KeyboardInterrupt(), "ABORT")],
+    ("given", "namespace", "name"),
+    [
+        ("https://models/m.pkl?X-Amz-Signature=hunter/2&x=1", "https://models", "/m.pkl"),
+        ("https://hunter2@models:8443/m.pkl", "https://models:8443", "/m.pkl"),
+        ("https://models:8443/m@v2", "https://models:8443", "/m@v2"),
+        ("s3://key:hunter/2@lake/day=1/what?", "s3://lake", "day=1/what?"),
+        ("abfss://c@account/t?sv=1&sig=hunter2", "abfss://c@account", "t"),
+        ("models:/churn/1", "models", "/churn/1"),
+        ("dbfs:/sales", "dbfs", "/sales"),
+        ("/data/odd?a=1", "file", "/data/odd?a=1"),
+    ],
 )
-def test_an_exit_or_ctrl_c_ends_the_run_as_it_ends_the_job(error, kind):
-    with pytest.raises(type(error)), rowline.run("job", sink=FILE):
-        raise error
-    assert [event["eventType"] for event in sent()] == ["START", kind]
+def test_a_url_is_named_by_its_place_and_never_by_its_credentials(given, namespace, name):
+    assert by_location(anchored(anchored(given))) == {"namespace": namespace, "name": name}
 
 
 def test_files_and_models_are_versioned_by_their_content():
@@ -113,7 +177,7 @@ def test_files_and_models_are_versioned_by_their_content():
     with rowline.run("job", sink=FILE) as run:
         run.read_file("in.csv")
         run.write_model("model.pkl")
-        run.write_file("s3://reports/today.csv")
+        run.write_file("s3://reports/today.csv?X-Amz-Signature=hunter2")
         Path("model.pkl").write_bytes(b"weights")
     last = of_run(run)[-1]
     assert versions(last, "inputs") == [

@@ -30,7 +30,7 @@ def run(
         raise TypeError('a run needs the name of its job, as in rowline.run("train")')
     namespace = namespace or os.environ.get("OPENLINEAGE_NAMESPACE") or "default"
     outer = CURRENT.get()
-    parent = outer.as_parent() if outer else parent_from_environment()
+    parent = outer.as_parent() if outer and not outer.ended else parent_from_environment()
     settings = job_settings(many(sink), state, timeout)
     account = Account(namespace, job, str(uuid4()), parent, settings)
     CURRENT.set(account)

@@ -1,33 +1,35 @@
 """What a run has read and written, and the reporting of it."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
+from uuid import uuid4
 
 from rowline._runs import files
 from rowline._runs.allowance import Allowance
-from rowline._runs.commits import find_commits, warn
+from rowline._runs.commits import Written, fill_in, warn
 from rowline._runs.events import run_event, with_facets
+from rowline._runs.locations import anchored, by_location, location
 from rowline._runs.outbox import Outbox
 from rowline._runs.parent import reference
-from rowline._runs.settings import Settings, switched_off
-from rowline._runs.stamp import new_stamp
+from rowline._runs.settings import Defaults, Settings, switched_off
+from rowline._runs.stamp import Stamp, new_stamp
 from rowline._runs.tables import Window, look
 from rowline._runs.worker import Worker, log, reason
-from rowline.emitters.storage import typed_location
 from rowline.errors import RowlineError
 from rowline.facets.events import Json
 from rowline.facets.names import dataset_name
 
 CURRENT: "ContextVar[Account | None]" = ContextVar("rowline.run", default=None)
 
-_LOG_PATH = re.compile(r"/(_delta_log|metadata/[^/]*\.metadata\.json(\.gz)?)$")
 # A file system's clock is coarser than ours.
 _FILE_CLOCK_SECONDS = 0.05
+# However slow the inputs are, this part of the time for tables is kept for the commits.
+_FOR_COMMITS = 1 / 3
 
 
 class Output(NamedTuple):
@@ -66,6 +68,9 @@ class Account:
         self.inputs: list[Json] = []
         self.outputs: dict[str, Output] = {}
         self.written: dict[str, list[int]] = {}
+        self.settled: list[Json] = []
+        """The outputs as the run left them."""
+        self.ended = False
         self.worker = worker or Worker()
         # What is left over is for stopping the worker.
         self.for_tables = Allowance(settings.timeout * 0.5)
@@ -73,10 +78,11 @@ class Account:
         self._run = {**reference(namespace, job, run_id), "parent": parent}
         self._outbox = Outbox(settings, self.worker)
         self._pins: dict[str, int | None] = {}
+        self._read_at: set[tuple[str, int | None]] = set()
         self._files: dict[str, str] = {}
         self._following: dict[tuple[str, str], dict[str | None, str]] = {}
         self._process = os.getpid()
-        self._has_queued = self._ended = False
+        self._has_queued = False
 
     def as_parent(self) -> Json:
         own = {"run": self._run["run"], "job": self._run["job"]}
@@ -86,32 +92,44 @@ class Account:
         with harmless():
             self._report("START", self.started, outputs)
 
-    def read(self, text: str, version: int | None, *, pin: bool = True) -> int | None:
-        with harmless():
-            text = self._place(text)
-            if text in self._pins and version in (None, self._pins[text]):
-                return self._pins[text]
+    def pin(self, given: str) -> int | None:
+        """The latest version at the first call, also for another thread or a forked child."""
+        text = anchored(given)
+        if text not in self._pins:
             dataset, latest = self._look(text, "its version is not known")
-            if version is None and pin and latest is not None:
-                version = int(latest)
-            self._pins.setdefault(text, version)
-            if dataset:
-                # The schema is the latest version's.
-                if str(version) != latest:
-                    dataset.get("facets", {}).pop("schema", None)
-                self._add_input(with_facets(dataset, version=version))
-        return version
+            version = self._pins.setdefault(text, None if latest is None else int(latest))
+            self._add_table(dataset, version, latest)
+        return self._pins[text]
+
+    def read_at(self, given: str, version: int | None) -> None:
+        text = anchored(given)
+        if (text, version) not in self._read_at:
+            dataset, latest = self._look(text, "it was not read")
+            self._read_at.add((text, version))
+            self._add_table(dataset, version, latest)
+
+    def _add_table(self, dataset: Json | None, version: int | None, latest: str | None) -> None:
+        if dataset:
+            # The schema is the latest version's.
+            if str(version) != latest:
+                dataset.get("facets", {}).pop("schema", None)
+            self._add_input(with_facets(dataset, version=version))
 
     def write(self, given: str, key: tuple[str, ...], latest: Callable[[], str] | None) -> None:
-        with harmless():
-            text = self._place(given)
-            if given in self.outputs and not key:
+        self._require_open()
+        text = anchored(given)
+        if known := self.outputs.get(given):
+            if anchored(known.text) == text:
+                self.outputs[given] = known._replace(
+                    key=key or known.key, latest=latest or known.latest
+                )
                 return
-            dataset = by_location(text) or self._look(text, None)[0]
-            self.outputs[given] = Output(text, dataset, key, latest)
-            # Should the job be killed, it must still be a rival for the commits around this time.
-            if dataset:
-                self._report("RUNNING", datetime.now(UTC), [dataset])
+            given = text  # the same words, in another folder
+        dataset = by_location(text) or self._look(text, None)[0]
+        self.outputs[given] = Output(text, dataset, key, latest)
+        # Should the job be killed, it must still be a rival for the commits around this time.
+        if dataset:
+            self._report("RUNNING", datetime.now(UTC), [dataset])
 
     def add_output(self, text: str, dataset: Json, key: tuple[str, ...]) -> None:
         """A table that was declared, unless the job has named it too."""
@@ -127,29 +145,28 @@ class Account:
         return version
 
     def read_file(self, path: str) -> None:
-        with harmless():
-            location = typed_location(self._place(path))
-            with self.for_tables.spend(0.5) as deadline:
-                _, version = self._describe(location, deadline)
-            self._add_input(with_facets(dataset_name(location)._asdict(), version=version))
+        self._require_open()
+        place = location(path)
+        with self.for_tables.spend(0.5, reserve=_FOR_COMMITS) as deadline:
+            _, version = self._describe(place, deadline)
+        self._add_input(with_facets(dataset_name(place)._asdict(), version=version))
 
     def write_file(self, path: str, kind: str) -> None:
-        with harmless():
-            self._files[typed_location(self._place(path))] = kind
+        self._require_open()
+        self._files[location(path)] = kind
 
-    def _place(self, text: str) -> str:
-        """The job may change folder before it ends."""
-        if self._ended or os.getpid() != self._process:
+    def _require_open(self) -> None:
+        if self.ended or os.getpid() != self._process:
             raise RowlineError("a run takes tables only inside its block, in its own process")
-        return typed_location(text) if "/" in text or os.path.exists(text) else text
 
     def _add_input(self, dataset: Json) -> None:
         if dataset not in self.inputs:
             self.inputs.append(dataset)
 
     def _look(self, text: str, lack: str | None) -> tuple[Json | None, str | None]:
+        self._require_open()
         # One table that hangs must leave time for the others.
-        with self.for_tables.spend(0.5) as deadline:
+        with self.for_tables.spend(0.5, reserve=_FOR_COMMITS) as deadline:
             try:
                 return next(self.worker.call(look, text).answers(deadline))
             except RowlineError as error:
@@ -157,59 +174,63 @@ class Account:
                     warn(text, lack, error)
                 return by_location(text), None
 
-    def _describe(self, location: str, deadline: float) -> tuple[float | None, str | None]:
+    def _describe(self, place: str, deadline: float) -> tuple[float | None, str | None]:
         answers: list[float | str] = []
-        if location.startswith("/"):
-            with suppress(RowlineError):
-                answers.extend(self.worker.call(files.describe, location).answers(deadline))
+        if place.startswith("/"):
+            try:
+                answers.extend(self.worker.call(files.describe, place).answers(deadline))
+            except RowlineError as error:
+                warn(place, "its version is not known", error)
         return float(answers[0]) if answers else None, str(answers[1]) if answers[1:] else None
 
     def end(self, error: BaseException | None) -> None:
         if os.getpid() != self._process:
             return  # a forked child that leaves the block
-        try:
-            with harmless():
-                ended = datetime.now(UTC)
-                kind = _ending(error)
-                outputs = self.settle(ended, failed=kind != "COMPLETE")
-                self.finish(kind, ended, outputs, error if kind != "COMPLETE" else None)
-        finally:
-            self.close()
+        ended, kind = datetime.now(UTC), _ending(error)
+        with closing(self), harmless():
+            try:
+                self.settle(ended, failed=kind != "COMPLETE")
+            finally:
+                # Also after Ctrl-C in the middle of a long count.
+                self.finish(kind, ended, error if kind != "COMPLETE" else None)
 
-    def settle(self, ended: datetime, *, failed: bool) -> list[Json]:
-        """Queue the events of the run's commits, and return its outputs as it left them."""
-        datasets: list[Json | None] = [each.dataset for each in self.outputs.values()]
-        events: list[Json] = []
-        with self.for_tables.spend(0.5) as deadline:
-            made = [self._made(*each, deadline, failed=failed) for each in self._files.items()]
-        with harmless(), self.for_tables.spend() as deadline:
-            span = self.run_id, self.started, ended
-            windows = [
-                Window(self._place(o.latest() if o.latest else o.text), *span, o.key)
-                for o in self.outputs.values()
-            ]
-            found = find_commits(self.worker, windows, deadline)
-            datasets = [w.dataset or old for w, old in zip(found, datasets, strict=True)]
-            events = [event for written in found for event in written.events]
-            for given, written in zip(self.outputs, found, strict=True):
-                if written.complete and written.table:
+    def settle(self, ended: datetime, *, failed: bool) -> None:
+        """Queue the events of the run's commits. If it is interrupted, what is known is kept."""
+        outputs = dict(self.outputs)
+        found = [Written() for _ in outputs]
+        made: list[Json | None] = []
+        try:
+            with harmless(), self.for_tables.spend(0.5) as deadline:
+                for place, kind in dict(self._files).items():
+                    made.append(self._made(place, kind, deadline, failed=failed))
+            with harmless(), self.for_tables.spend() as deadline:
+                span = self.run_id, self.started, ended
+                windows = [
+                    Window(anchored(o.latest() if o.latest else o.text), *span, o.key)
+                    for o in outputs.values()
+                ]
+                fill_in(found, self.worker, windows, deadline)
+        finally:
+            tables = []
+            for (given, output), written in zip(outputs.items(), found, strict=True):
+                tables.append(written.dataset or output.dataset)
+                # A pyiceberg object does not show what was committed through another.
+                if written.complete and written.table and (written.versions or not output.latest):
                     self._following[_name(written.table)] = written.following
                     self.written[given] = list(map(int, written.versions))
-        self._put(events)
-        return list({_name(d): d for d in (*datasets, *made) if d}.values())
+            self.settled = list({_name(d): d for d in (*tables, *made) if d}.values())
+            self._put([event for written in found for event in written.events])
 
-    def _made(self, location: str, kind: str, deadline: float, *, failed: bool) -> Json | None:
+    def _made(self, place: str, kind: str, deadline: float, *, failed: bool) -> Json | None:
         """What an earlier run left at that place must not pass for this run's work."""
-        changed, version = self._describe(location, deadline)
-        dataset = with_facets(dataset_name(location)._asdict(), kind=kind)
+        changed, version = self._describe(place, deadline)
+        dataset = with_facets(dataset_name(place)._asdict(), kind=kind)
         if changed and changed >= self.started.timestamp() - _FILE_CLOCK_SECONDS:
             return with_facets(dataset, version=version)
         return None if failed else dataset
 
-    def finish(
-        self, kind: str, ended: datetime, outputs: list[Json], error: BaseException | None
-    ) -> None:
-        datasets = self.inputs, outputs
+    def finish(self, kind: str, ended: datetime, error: BaseException | None) -> None:
+        datasets = [*self.inputs], self.settled
         ending = run_event(kind, ended, self._run, self.integration, datasets, error)
         if self.reports_itself:
             self._put([ending])
@@ -224,7 +245,7 @@ class Account:
             self._put([start, ending])
 
     def close(self) -> None:
-        self._ended = True
+        self.ended = True
         self.worker.close()
 
     def _report(self, kind: str, moment: datetime, outputs: Sequence[Json]) -> None:
@@ -239,9 +260,11 @@ class Account:
                 self._outbox.put(events, deadline)
 
 
-def by_location(text: str) -> Json | None:
-    """A table's dataset, without a look at it. None for what may be a name in a catalog."""
-    return dataset_name(_LOG_PATH.sub("", typed_location(text)))._asdict() if "/" in text else None
+def unreported() -> Account:
+    """For a job whose run is not known. Versions are pinned, and the stamp names nobody."""
+    account = Account("", "", str(uuid4()), None, Settings([], Path(), Defaults().timeout))
+    account.silent, account.stamp = True, Stamp()
+    return account
 
 
 def _name(dataset: Json) -> tuple[str, str]:

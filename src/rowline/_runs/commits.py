@@ -52,8 +52,16 @@ class Written:
 
 def find_commits(worker: Worker, windows: Sequence[Window], deadline: float) -> list[Written]:
     """One for each window, with as much as was known by the deadline. Never raises."""
-    calls = [worker.call(commits_in, window) for window in windows]
     found = [Written() for _ in windows]
+    fill_in(found, worker, windows, deadline)
+    return found
+
+
+def fill_in(
+    found: Sequence[Written], worker: Worker, windows: Sequence[Window], deadline: float
+) -> None:
+    """The same, for a caller that wants what was known by an interruption too."""
+    calls = [worker.call(commits_in, window) for window in windows]
     for window, call, written in zip(windows, calls, found, strict=True):
         try:
             for answer in call.answers(deadline):
@@ -66,7 +74,6 @@ def find_commits(worker: Worker, windows: Sequence[Window], deadline: float) -> 
         except RowlineError as error:
             lack = "rows were not counted" if written.commits else "commits were not read"
             warn(window.table, lack, error)
-    return found
 
 
 def warn(table: str, lack: str, error: RowlineError) -> None:

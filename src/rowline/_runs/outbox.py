@@ -6,11 +6,12 @@ events only ever reach the sink that they were meant for, whatever a later run i
 
 import hashlib
 import os
+import stat
 import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,16 +44,21 @@ class Outbox:
 
     def __init__(self, settings: Settings, worker: Worker) -> None:
         self._sinks = {sink_name(url): url for url in settings.sinks}
+        if len(self._sinks) < len(set(settings.sinks)):
+            log.warning("rowline: of sinks with one name, only the last is used; add name=NAME")
         self._states = [settings.state]
         self._worker = worker
         self._writing: threading.Thread | None = None
+        self._lock = threading.Lock()
 
     def put(self, events: Iterable[Mapping[str, Any] | bytes], deadline: float) -> None:
         """Make the events durable, in order."""
         # Another process may hold the lock. The job then goes on, and Python waits at its exit.
-        self._writing = threading.Thread(target=self._put, args=[events, self._writing])
-        self._writing.start()
-        self._writing.join(max(0, deadline - time.monotonic()))
+        with self._lock:
+            writing = threading.Thread(target=self._put, args=[events, self._writing], daemon=False)
+            writing.start()
+            self._writing = writing
+        writing.join(max(0, deadline - time.monotonic()))
 
     def _put(
         self, events: Iterable[Mapping[str, Any] | bytes], earlier: threading.Thread | None
@@ -62,14 +68,21 @@ class Outbox:
         try:
             encoded = [e if isinstance(e, bytes) else msgspec.json.encode(e) for e in events]
             for name in self._sinks if encoded else ():
-                try:
-                    _queue(self._states[-1], name, encoded)
-                except RowlineError as error:
-                    self._states.append(Path(tempfile.mkdtemp(prefix="rowline-")))
-                    log.warning("rowline: %s; using %s instead", error, self._states[-1])
-                    _queue(self._states[-1], name, encoded)
+                self._store(name, encoded)
         except Exception as error:
             log.error("rowline: events are lost, since none can be stored: %s", reason(error))
+
+    def _store(self, name: str, events: Sequence[bytes]) -> None:
+        """In the state folder, else in its spare, else in a new one."""
+        while True:
+            try:
+                return _queue(self._states[-1], name, events)
+            except RowlineError as error:
+                if len(self._states) > 2:
+                    raise
+                spare = _spare(self._states[0], make=True) if len(self._states) == 1 else None
+                self._states.append(spare or Path(tempfile.mkdtemp(prefix="rowline-")))
+                log.warning("rowline: %s; using %s instead", error, self._states[-1])
 
     def send_soon(self) -> None:
         """Begin to send what waits, and return at once."""
@@ -85,10 +98,11 @@ class Outbox:
                     "rowline: %s is busy; events wait there for the next run", self._states[-1]
                 )
                 return False
+        states = dict.fromkeys(filter(None, [*self._states, _spare(self._states[0], make=False)]))
         calls = [
             (name, state, self._worker.call(_deliver, outbox_folder(state, name), url))
             for name, url in self._sinks.items()
-            for state in self._states
+            for state in states
             if os.path.isdir(outbox_folder(state, name))
         ]
         sent = True
@@ -103,6 +117,20 @@ class Outbox:
                     *(name, state, error),
                 )
         return sent
+
+
+def _spare(state: Path, *, make: bool) -> Path | None:
+    """A temporary stand-in for the state folder. It is always the same, for the next run's sake."""
+    digest = hashlib.sha256(os.fsencode(state)).hexdigest()[:16]
+    with suppress(OSError):
+        folder = Path(tempfile.gettempdir(), f"rowline-{os.getuid()}-{digest}")
+        if make:
+            folder.mkdir(mode=0o700, exist_ok=True)
+        # Anyone can take a name there.
+        found = folder.lstat()
+        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid():
+            return folder
+    return None
 
 
 def _queue(state: Path, name: str, events: Sequence[bytes]) -> None:

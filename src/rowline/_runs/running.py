@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rowline._api import Location, many
-from rowline._runs.account import Account
+from rowline._runs.account import Account, harmless
 from rowline._runs.stamp import Stamp
+from rowline.errors import RowlineError
 
 
 class Run:
@@ -35,39 +36,57 @@ class Run:
         That is `version`, else the one that a table object has loaded, else the latest at the
         first call. It is None if the table has none, or cannot be reached in time.
         """
-        if version is None and hasattr(table, "table_uri"):
-            version = table.version()
-        elif version is None and hasattr(table, "metadata_location"):
-            version = table.metadata.current_snapshot_id
-            if version is None:
-                return self._account.read(_text(table), None, pin=False)
-        return self._account.read(_text(table), None if version is None else int(version))
+        with harmless():
+            text = _text(table)
+            if version is None and hasattr(table, "table_uri"):
+                version = table.version()
+            elif version is None and hasattr(table, "metadata_location"):
+                version = table.metadata.current_snapshot_id
+            elif version is None:
+                return self._account.pin(text)
+            self._account.read_at(text, _number(version))
+        return version
 
     def write(self, table: Any, *, key: str | Sequence[str] = ()) -> None:
         """Record a table as an output. Its commits are looked for when the run ends.
 
         `key` names the columns that identify a row where the table has no row ids.
         """
-        given = table.location() if hasattr(table, "metadata_location") else _text(table)
-        # A pyiceberg table moves to a new metadata file with each commit.
-        latest = (lambda: _text(table)) if hasattr(table, "metadata_location") else None
-        self._account.write(given, tuple(many(key)), latest)
+        with harmless():
+            given = table.location() if hasattr(table, "metadata_location") else _text(table)
+            # A pyiceberg table moves to a new metadata file with each commit.
+            latest = (lambda: _text(table)) if hasattr(table, "metadata_location") else None
+            self._account.write(given, tuple(many(key)), latest)
 
     def read_file(self, path: Location) -> None:
         """Record a file or a model as an input."""
-        self._account.read_file(os.fspath(path))
+        with harmless():
+            self._account.read_file(_path(path))
 
     def write_file(self, path: Location) -> None:
         """Record a file as an output."""
-        self._account.write_file(os.fspath(path), "FILE")
+        with harmless():
+            self._account.write_file(_path(path), "FILE")
 
     def write_model(self, path: Location) -> None:
         """Record the model that is saved at a path or a URL as an output."""
-        self._account.write_file(os.fspath(path), "MODEL")
+        with harmless():
+            self._account.write_file(_path(path), "MODEL")
+
+
+def _number(version: object) -> int | None:
+    """A time, or a tag, names a version that only the job's reader can tell."""
+    return int(str(version)) if str(version).isdecimal() else None
 
 
 def _text(table: Any) -> str:
     for attribute in ("table_uri", "metadata_location"):
         if hasattr(table, attribute):
             return str(getattr(table, attribute))
-    return str(os.fspath(table))
+    return _path(table)
+
+
+def _path(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise RowlineError(f"give the path or the URL of this {type(path).__name__} instead")
+    return os.fsdecode(path)

@@ -5,16 +5,19 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 import yaml
 
+from rowline._api import many
 from rowline._runs.worker import log, reason, working_folder
 from rowline.errors import RowlineError
 
 UNKNOWN_SINK = "unknown"
+_TRANSPORT = "openlineage:"
 
 # The settings that say where a transport leads. A new token must not make it another destination.
 _PLACE = re.compile(r"(type|url|endpoint|topic|servers|log_file_path|project_?id|domain_?id)$")
@@ -58,11 +61,13 @@ def read_settings(
     folder = _folder(state or setting("state") or defaults.state)
     listed = sinks or os.environ.get("ROWLINE_SINK", "").split() or file.get("sink") or []
     urls = list(map(_anchored, [listed] if isinstance(listed, str) else listed))
-    if not urls and (transport := _transport_sink({**os.environ, **defaults.variables})):
-        urls = [transport]
+    if not urls or _TRANSPORT in urls:
+        transport = _transport_sink({**os.environ, **defaults.variables})
+        urls = [(transport or url) if url == _TRANSPORT else url for url in urls] or many(transport)
     if not (chosen := bool(urls)):
         store = setting("store")
-        urls = [store if store and store != "none" else f"sqlite:{quote(str(folder))}/store.db"]
+        usual = f"sqlite:{quote(str(folder))}/store.db"
+        urls = [_anchored(store) if store and store != "none" else usual]
     given = timeout if timeout is not None else setting("timeout") or defaults.timeout
     return Settings(urls, folder, _seconds(given), chosen)
 
@@ -74,13 +79,20 @@ def job_settings(
     *,
     defaults: Defaults = _USUAL,
 ) -> Settings:
-    """The same, for a job that bad settings must not stop. Its events then wait."""
+    """The same, for a job that bad settings must not stop. With no sink, its events wait."""
     try:
         return read_settings(sinks, state, timeout, defaults=defaults)
     except Exception as error:
         log.warning("rowline: the settings cannot be used: %s", reason(error))
-        folder = _folder(state or os.environ.get("ROWLINE_STATE") or defaults.state)
-        return Settings(list(sinks) or [UNKNOWN_SINK], folder, defaults.timeout)
+    # Whatever is sound still holds.
+    seconds = defaults.timeout
+    with suppress(RowlineError):
+        seconds = _seconds(timeout or os.environ.get("ROWLINE_TIMEOUT"))
+    with suppress(Exception):
+        return read_settings(sinks, state, seconds, defaults=defaults)
+    folder = _folder(state or os.environ.get("ROWLINE_STATE") or defaults.state)
+    urls = sinks or os.environ.get("ROWLINE_SINK", "").split() or [UNKNOWN_SINK]
+    return Settings(list(map(_anchored, urls)), folder, seconds)
 
 
 def _folder(path: str | os.PathLike[str]) -> Path:
@@ -90,7 +102,7 @@ def _folder(path: str | os.PathLike[str]) -> Path:
 def _anchored(url: str) -> str:
     """Jobs in different folders may share an outbox, and must not share such a sink."""
     return re.sub(
-        r"^(file|sqlite):(?=[^/~])", lambda m: f"{m[0]}{quote(os.getcwd())}/", url.strip()
+        r"^(file|sqlite):(?=[^/~])", lambda m: f"{m[0]}{quote(working_folder())}/", url.strip()
     )
 
 

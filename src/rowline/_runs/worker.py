@@ -89,11 +89,13 @@ class Worker:
 class _Child:
     def __init__(self, folder: str) -> None:
         self._owner = os.getpid()
+        # Python passes over what is not text there, such as a Path.
+        search = [each or "." for each in sys.path if isinstance(each, str)]
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno())],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(each or "." for each in sys.path)},
+                [sys.executable, "-P", "-Wignore", "-c", _PROGRAM, str(theirs.fileno())],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(search)},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
