@@ -215,20 +215,31 @@ def test_with_a_sink_of_its_own_the_plugin_reports_the_attempt_itself(world, tmp
     validate(own[1])
 
 
-def test_the_plugin_and_a_dags_imports_load_neither_pyarrow_nor_pyiceberg(world):
+@pytest.fixture(scope="module")
+def probed(world):
     program = """if True:
         import sys
         from airflow import plugins_manager
-        from rowline.airflow import EmitCommitsOperator, _attempt, current_run
+        from rowline.airflow import EmitCommitsOperator, _attempt, _plugin, current_run
         print("plugins:", *(each["name"] for each in plugins_manager.get_plugin_info()))
+        _plugin.RowlinePlugin.listeners[0].on_task_instance_running(object())
+        run = current_run()
+        print("unknown:", run.read(sys.argv[1]), run.stamp, _plugin.stamp(object()))
         print("loaded:", sorted({"pyarrow", "pyiceberg", "rowline"} & set(sys.modules)))"""
-    output = world.airflow.run("python", "-c", program)
-    assert re.search(r"plugins:.* rowline\b", output)
-    assert "loaded: ['rowline']" in output
+    return world.airflow.run("python", "-c", program, world.corners / "still")
+
+
+def test_the_plugin_and_a_dags_imports_load_neither_pyarrow_nor_pyiceberg(probed):
+    assert re.search(r"plugins:.* rowline\b", probed)
+    assert "loaded: ['rowline']" in probed
+
+
+def test_a_task_that_the_plugin_cannot_make_out_still_gets_versions_and_an_empty_stamp(probed):
+    assert "unknown: 0 {} {}" in probed
 
 
 def test_outside_airflow_the_errors_say_what_to_do():
-    with pytest.raises(ImportError, match=r'pip install "\.\[airflow\]"'):
+    with pytest.raises(ImportError, match=r"pip install 'rowline\[airflow\]'"):
         from rowline.airflow import EmitCommitsOperator  # noqa: F401
     from rowline.airflow import current_run
 

@@ -20,6 +20,15 @@ from support.shared import REPOSITORY
 
 REQUIREMENTS = REPOSITORY / "tests" / "requirements-airflow.txt"
 
+# Airflow takes seconds to start, so these share a process.
+_COMMANDS = """
+import sys
+from airflow.__main__ import main
+for command in sys.argv[1:]:
+    sys.argv = ["airflow", *command.split()]
+    main()
+"""
+
 
 def install():
     """The environment's bin folder. rowline is built and installed anew each time."""
@@ -90,9 +99,8 @@ class Airflow:
         self.run("airflow", "db", "migrate")
         listen = ["--host", "127.0.0.1", "--port", str(self._port), "--apps", "execution"]
         with self._running("api-server", *listen) as server:
-            self.run("airflow", "dags", "reserialize")
-            for dag_id in dag_ids:
-                self.run("airflow", "dags", "trigger", dag_id)
+            triggers = [f"dags trigger {dag_id}" for dag_id in dag_ids]
+            self.run("python", "-c", _COMMANDS, "dags reserialize", *triggers)
             wait_until(lambda: self._answers(server), "Airflow's API server", 300)
             with self._running("scheduler", "--skip-serve-logs") as scheduler:
                 wait_until(lambda: self._finished(scheduler), "the DAGs to finish", 900)

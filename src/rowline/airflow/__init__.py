@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from rowline.errors import RowlineError
+from rowline.errors import RowlineError, needs_extra
 
 if TYPE_CHECKING:
     from rowline._runs.running import Run
@@ -10,10 +10,7 @@ if TYPE_CHECKING:
 
 __all__ = ["EmitCommitsOperator", "current_run"]
 
-_INSTALL = (
-    "this needs Airflow 3 and a recent OpenLineage provider; "
-    'run pip install ".[airflow]" in a clone of rowline'
-)
+_INSTALL = needs_extra("rowline.airflow", "airflow")
 # Not a context variable: a task's threads belong to its attempt too.
 _running: dict[str, Any] = {}
 
@@ -22,12 +19,12 @@ def current_run() -> "Run":
     """The attempt of the task that calls this, with all that `rowline.run` gives."""
     from rowline._runs.running import Run
 
-    if (attempt := _running.get("attempt")) is None:
+    if (account := _running.get("account")) is None:
         raise RowlineError(
             "current_run() works only inside a running Airflow task, with the rowline plugin "
             "loaded; elsewhere use rowline.run(), or the template macros.rowline.stamp(ti)"
         )
-    return Run(attempt.account)
+    return Run(account)
 
 
 def __getattr__(name: str) -> Any:

@@ -34,7 +34,8 @@ class Attempt:
         account.started = datetime.fromtimestamp(task_instance.start_date.timestamp(), UTC)
         heard = _provider.is_enabled()
         account.silent |= not (_provider.is_wanted(task_instance) and (heard or settings.chosen))
-        account.reports_itself = not (heard and settings.sinks[0].startswith("openlineage:"))
+        shared = all(url.startswith("openlineage:") for url in settings.sinks)
+        account.reports_itself = not (heard and shared)
         self._at_start: dict[str, Seen] = {}
         self._inlets: list[str] = []
         self._outputs: list[Json] = []
@@ -64,12 +65,13 @@ class Attempt:
         for text, key in outlets:
             if seen := now.get(text) or self._at_start.get(text):
                 account.add_output(text, seen[0], key)
-        self._outputs = account.settle(ended, failed=kind == "FAIL")
+        account.settle(ended, failed=kind == "FAIL")
+        self._outputs = account.settled
         with harmless():
             self._add_inlets(now)
         if account.inputs or self._outputs:
             raised = error if isinstance(error, BaseException) else None
-            account.finish(kind, ended, self._outputs, raised)
+            account.finish(kind, ended, raised)
         account.worker.close()
 
     def close(self) -> None:

@@ -29,6 +29,7 @@ class EmitCommitsOperator(BaseOperator):  # type: ignore[misc]
         super().__init__(**kwargs)
         self.paths = os.fspath(paths) if isinstance(paths, os.PathLike) else paths
         self.options = options
+        self._watcher: subprocess.Popen[str] | None = None
 
     def execute(self, context: Any) -> None:
         from rowline._runs.settings import read_settings
@@ -47,6 +48,7 @@ class EmitCommitsOperator(BaseOperator):  # type: ignore[misc]
             stderr=subprocess.PIPE,
             text=True,
         ) as watcher:
+            self._watcher = watcher
             assert watcher.stderr
             line = ""
             try:
@@ -57,3 +59,7 @@ class EmitCommitsOperator(BaseOperator):  # type: ignore[misc]
                 raise
         if watcher.returncode:
             raise RowlineError(line.strip().removeprefix("rowline: ") or "the watcher was stopped")
+
+    def on_kill(self) -> None:
+        if self._watcher:
+            self._watcher.terminate()

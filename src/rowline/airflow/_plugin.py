@@ -11,10 +11,14 @@ from rowline.errors import RowlineError
 
 def stamp(task_instance: Any) -> dict[str, str]:
     """The attempt's stamp, as in `{{ macros.rowline.stamp(ti) | tojson }}`."""
-    from rowline._runs.stamp import new_stamp
-    from rowline.airflow._provider import identity
+    from rowline._runs.account import harmless
+    from rowline._runs.stamp import Stamp, new_stamp
 
-    return new_stamp(*identity(task_instance))
+    with harmless():
+        from rowline.airflow._provider import identity
+
+        return new_stamp(*identity(task_instance))
+    return Stamp()
 
 
 class _Listener:
@@ -22,15 +26,18 @@ class _Listener:
 
     @hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
     def on_task_instance_running(self, task_instance: Any) -> None:
-        from rowline._runs.account import harmless
+        from rowline._runs.account import harmless, unreported
 
         with harmless():
+            self.before_stopping()
+            # Whatever goes wrong below, a task that calls current_run() must get its work done.
+            _running["account"] = unreported()
             try:
                 from rowline.airflow._attempt import Attempt
             except ImportError:
                 raise RowlineError(_INSTALL) from None
-            self.before_stopping()
-            _running["attempt"] = attempt = Attempt(task_instance)
+            attempt = Attempt(task_instance)
+            _running.update(attempt=attempt, account=attempt.account)
             attempt.begin()
 
     @hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
@@ -47,8 +54,9 @@ class _Listener:
 
     @hookimpl  # type: ignore[untyped-decorator]
     def before_stopping(self) -> None:
-        if attempt := _running.pop("attempt", None):
-            attempt.close()
+        for name in ("attempt", "account"):
+            if running := _running.pop(name, None):
+                running.close()
 
 
 def _end(task_instance: Any, kind: str, error: object = None) -> None:
