@@ -19,13 +19,12 @@ from rowline.collector.envelope import digest, read_envelope
 from rowline.collector.ledger import Ledger, Outcomes
 from rowline.collector.queues import READ_EVENTS
 from rowline.collector.routes import Filter, Route
-from rowline.collector.send import send
 from support.endpoint import Endpoint, wait_until
 from support.kafka import Kafka
 from support.processes import Process
 
 EVENTS = 60_000
-HTTP_EVENTS, HTTP_SECONDS = 3000, 0.02
+HTTP_EVENTS, HTTP_SECONDS = 1200, 0.05
 PEER = "a bare kafka-python loop"
 
 
@@ -118,22 +117,29 @@ def steps(folder):
 def share(kafka, forwarders):
     """The processes of `rowline forward`, on four partitions, to a slow HTTP sink."""
     url = kafka.url(kafka.topic(partitions=4)) + "?partition_by=job"
+    arrivals = []
+
+    def answer(request):
+        arrivals.append(time.perf_counter())
+        time.sleep(HTTP_SECONDS)
+        return 201
+
     with scratch() as folder, Endpoint() as endpoint, ExitStack() as stack:
-        endpoint.answer = lambda request: time.sleep(HTTP_SECONDS) or 201
+        endpoint.answer = answer
         forward = ("forward", "--queue", url, "--sink", endpoint.url, "--state")
         running = [stack.enter_context(Process(*forward, n, cwd=folder)) for n in range(forwarders)]
         wait_until(lambda: time.sleep(0.3) or kafka.members(url, endpoint.url) == forwarders)
         before = {each.child.pid: process(each.child.pid) for each in running}
-        send(map(_events.event, range(HTTP_EVENTS)), [url])
+        write(url, HTTP_EVENTS)
         wait_until(lambda: len(endpoint.events) >= HTTP_EVENTS)
         costs = [process(pid).since(earlier) for pid, earlier in before.items()]
     check_order((event[_events.NUMBER] for event in endpoint.events), HTTP_EVENTS)
-    return costs[0]._replace(cpu=sum(cost.cpu for cost in costs))
+    return costs[0]._replace(wall=arrivals[-1] - arrivals[0], cpu=sum(cost.cpu for cost in costs))
 
 
-def write(url):
+def write(url, count):
     with scratch() as state, Collector(state, url) as collector:
-        return collector.put(map(_events.event, range(EVENTS)))
+        return collector.put(map(_events.event, range(count)))
 
 
 def run(full):
@@ -142,7 +148,7 @@ def run(full):
         return
     with scratch() as folder, Kafka(folder) as kafka:
         topic = kafka.topic()
-        written = function(write, kafka.url(topic))
+        written = function(write, kafka.url(topic), EVENTS)
         batched, single, bare = medians(
             partial(measured, forward, kafka.url(topic), NullBatchSink()),
             partial(measured, forward, kafka.url(topic), NullSink()),

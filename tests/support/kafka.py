@@ -145,8 +145,12 @@ class Kafka:
     def members(self, url, sink):
         """How many forwarders share the sink's consumer group, once it is stable."""
         group = f"rowline.{urlsplit(url).path[1:]}.{sink}"
-        with self.admin() as admin:
-            described = admin.describe_groups([group])[group]
+        try:
+            with self.admin() as admin:
+                described = admin.describe_groups([group])[group]
+        except KafkaError:
+            # A new broker has no group coordinator yet.
+            return 0
         return len(described["members"]) if described["group_state"] == "Stable" else 0
 
     def records(self, topic):
