@@ -176,12 +176,14 @@ def test_files_and_models_are_versioned_by_their_content():
     Path("in.csv").write_bytes(b"id\n1\n")
     with rowline.run("job", sink=FILE) as run:
         run.read_file("in.csv")
+        run.read_file(latin := os.fsdecode(b"caf\xe9.csv"))
         run.write_model("model.pkl")
         run.write_file("s3://reports/today.csv?X-Amz-Signature=hunter2")
         Path("model.pkl").write_bytes(b"weights")
     last = of_run(run)[-1]
     assert versions(last, "inputs") == [
-        ("in.csv", "sha256:" + hashlib.sha256(b"id\n1\n").hexdigest())
+        ("in.csv", "sha256:" + hashlib.sha256(b"id\n1\n").hexdigest()),
+        (latin, None),
     ]
     assert versions(last, "outputs") == [
         ("model.pkl", "sha256:" + hashlib.sha256(b"weights").hexdigest()),

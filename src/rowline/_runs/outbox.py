@@ -5,6 +5,7 @@ events only ever reach the sink that they were meant for, whatever a later run i
 """
 
 import hashlib
+import json
 import os
 import stat
 import tempfile
@@ -66,7 +67,7 @@ class Outbox:
         if earlier:
             earlier.join()
         try:
-            encoded = [e if isinstance(e, bytes) else msgspec.json.encode(e) for e in events]
+            encoded = list(map(_encoded, events))
             for name in self._sinks if encoded else ():
                 self._store(name, encoded)
         except Exception as error:
@@ -117,6 +118,13 @@ class Outbox:
                     *(name, state, error),
                 )
         return sent
+
+
+def _encoded(event: Mapping[str, Any] | bytes) -> bytes:
+    try:
+        return event if isinstance(event, bytes) else msgspec.json.encode(event)
+    except UnicodeEncodeError:  # a file's name that is not UTF-8
+        return json.dumps(event).encode()
 
 
 def _spare(state: Path, *, make: bool) -> Path | None:
