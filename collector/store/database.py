@@ -19,7 +19,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from rowline.collector.address import Address
 from rowline.collector.database import is_busy
 from rowline.collector.folders import require_writable
-from rowline.errors import RowlineError
+from rowline.errors import RowlineError, needs_extra
 
 REVISION = "0001"
 VERSION_TABLE = "store_version"
@@ -257,7 +257,7 @@ def _sqlite(path: Path) -> sqlalchemy.Engine:
 
 def _postgresql(address: Address) -> sqlalchemy.Engine:
     if not find_spec("psycopg"):
-        raise address.error("PostgreSQL needs psycopg: install rowline[postgresql]")
+        raise address.error(needs_extra("PostgreSQL", "postgresql"))
     options = {name: address.option(name) for name in ("user", "sslmode", "sslrootcert")}
     given = {name: value for name, value in options.items() if value}
     password = address.secret("password")
