@@ -8,7 +8,7 @@ v1/values/UNTIL/TABLE/RUN_ID.N.parquet  captured values, by the last day that th
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from typing import Any, TypeVar
 
@@ -152,15 +152,25 @@ class EvidenceFolder:
 
     def drop_expired_values(self) -> int:
         """Returns how many files were removed."""
-        storage, count = self.storage, 0
+        values, today = f"{self.location}/values", str(datetime.now(UTC).date())
+        days = self.storage.children(values)[1]
+        past = (day for day in days if re.fullmatch(r"\d{4}-\d\d-\d\d", day) and day < today)
+        files = [file for day in past for file in self._below(f"{values}/{day}")]
+        for file in files:
+            self.storage.delete(file)
+        return len(files)
+
+    def values_files(self, root: str) -> Iterator[str]:
+        """All of a table's, with whatever a crash left among them."""
         values = f"{self.location}/values"
-        for day in storage.children(values)[1]:
-            if re.fullmatch(r"\d{4}-\d\d-\d\d", day) and is_past(date.fromisoformat(day)):
-                for table in storage.children(f"{values}/{day}")[1]:
-                    for file in storage.files(f"{values}/{day}/{table}"):
-                        storage.delete(f"{values}/{day}/{table}/{file}")
-                        count += 1
-        return count
+        for day in self.storage.children(values)[1]:
+            yield from self._below(f"{values}/{day}/{_folder_name(root)}")
+
+    def _below(self, folder: str) -> Iterator[str]:
+        files, folders = self.storage.children(folder)
+        yield from (f"{folder}/{name}" for name in files)
+        for name in folders:
+            yield from self._below(f"{folder}/{name}")
 
     def _file(self, root: str, name: str) -> str:
         return f"{self.table_folder(root)}/{name}.json"

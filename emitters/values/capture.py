@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +18,14 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rowline.emitters.emitter import Entry
-from rowline.emitters.errors import damaged, decoding
+from rowline.emitters.errors import Unknowable, damaged, decoding
 from rowline.emitters.evidence import Captured, EvidenceFolder, Part, StoredColumn
 from rowline.emitters.storage import Storage
 from rowline.emitters.values.columns import Columns, Path, Schema
 from rowline.emitters.values.feed import feed
 from rowline.emitters.values.images import field_at
 from rowline.emitters.values.plain import plain_rows
+from rowline.errors import RowlineError
 from rowline.facets.events import run_id
 
 _COLUMNS = ["change", "rowId", "changed", "before", "after", "seal"]
@@ -48,17 +50,19 @@ def capture(
         for column in columns.all
         if names is None or column.name in names or any(column.name == path[0] for path in key)
     ]
-    parts = []
-    for number, pairs in enumerate(_in_parts(feed(storage, change, commit.rows, columns, key))):
-        table = sealed(_narrowed(pairs, kept))
-        write_part(
-            evidence,
-            evidence.values_file(commit.location, run_id(commit), keep_until, number),
-            table,
-        )
-        ids = pc.min_max(table["rowId"]).as_py()
-        row_ids = None if ids["min"] is None else (ids["min"], ids["max"])
-        parts.append(Part(len(table), digest(table), row_ids))
+    parts: list[Part] = []
+    place = partial(evidence.values_file, commit.location, run_id(commit), keep_until)
+    try:
+        for pairs in _in_parts(feed(storage, change, commit.rows, columns, key)):
+            table = sealed(_narrowed(pairs, kept))
+            write_part(evidence, place(len(parts)), table)
+            ids = pc.min_max(table["rowId"]).as_py()
+            row_ids = None if ids["min"] is None else (ids["min"], ids["max"])
+            parts.append(Part(len(table), digest(table), row_ids))
+    except Unknowable:
+        for number in range(len(parts)):
+            evidence.storage.delete(place(number))
+        raise
 
     def described(schema: Schema) -> tuple[StoredColumn, ...]:
         return _describe(schema, columns, schema, (), kept)
@@ -135,11 +139,20 @@ def _value_hashes(table: pa.Table) -> Iterator[bytes]:
 
 
 def digest(table: pa.Table) -> str:
-    whole = hashlib.sha256()
+    # The same JSON can come of other types, or of a struct that has one name twice.
+    whole = hashlib.sha256(json.dumps([_shape(field.type) for field in table.schema]).encode())
     facts = zip(*(table[name].to_pylist() for name in ("change", "rowId", "changed")), strict=True)
     for row, values in zip(facts, _value_hashes(table), strict=True):
         whole.update(hashlib.sha256(json.dumps(row).encode() + values).digest())
     return whole.hexdigest()
+
+
+def _shape(kind: pa.DataType) -> object:
+    if pa.types.is_struct(kind):
+        return {"fields": [[field.name, _shape(field.type)] for field in kind]}
+    if pa.types.is_map(kind):
+        return {"keys": _shape(kind.key_type), "values": _shape(kind.item_type)}
+    return [_shape(kind.value_type)] if pa.types.is_list(kind) else str(kind)
 
 
 def erased(table: pa.Table, positions: Sequence[int]) -> pa.Table:
@@ -157,7 +170,11 @@ def erased(table: pa.Table, positions: Sequence[int]) -> pa.Table:
 def write_part(evidence: EvidenceFolder, location: str, table: pa.Table) -> None:
     buffer = pa.BufferOutputStream()
     pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
-    evidence.storage.write(location, buffer.getvalue().to_pybytes())
+    try:
+        evidence.storage.write(location, buffer.getvalue().to_pybytes())
+    except Unknowable:
+        # This is worth another try, as the loss of the table's own files is not.
+        raise RowlineError(f"{location} was removed while it was being written") from None
 
 
 def read_part(evidence: EvidenceFolder, location: str, part: Part) -> pa.Table:

@@ -45,7 +45,9 @@ class Capturing:
         commit, change = entry
         days, schema = self._days, change.after.columns
         until = None if days is None else commit.committed_at.date() + timedelta(days)
-        if changes_nothing(commit.rows) or commit.kind == "gap" or is_past(until):
+        # A change of the columns alone has no values, but later ones are named by it.
+        idle = changes_nothing(commit.rows) and not (commit.schema_changes and schema)
+        if idle or commit.kind == "gap" or is_past(until):
             return None
         names = None
         if self._columns is not None:

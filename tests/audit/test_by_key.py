@@ -165,7 +165,8 @@ def test_without_a_key_a_rewrite_is_a_gap_and_never_a_guess(tmp_path):
     records = changes(writer.path)
     assert [each["change"] for each in records] == ["insert", "insert", "gap"]
     assert "at version 2" in records[-1]["reason"] and "--key" in records[-1]["reason"]
-    *inserts, gap = trace(writer.path, "name=a")
+    *inserts, gap, present = trace(writer.path, "name=a")
+    assert story([present], "id", "score") == [("present", None, (2, 3))]
     assert len(inserts) == 2 and "several rows share name" in gap["reason"]
     assert story(trace(writer.path, "name=a", key="id")[2:], "score") == [("update", 2, 3)]
     [gap] = trace(writer.path, row_id=1)

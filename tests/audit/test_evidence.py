@@ -174,6 +174,45 @@ def test_erase_reaches_a_table_that_was_dropped_and_made_again(table, tmp_path):
     assert "Ada" not in all_captured_text(tmp_path) and not problems(table)
 
 
+def test_erase_searches_an_earlier_table_that_had_other_columns(table, tmp_path):
+    watch(table)
+    shutil.rmtree(table)
+    write_deltalake(table, pa.table({"id": [1], "code": ["x"]}))
+    watch(table)
+    done = run("erase", table, "--where", "name=Ada")
+    assert "Ada" not in all_captured_text(tmp_path)
+    assert done.returncode == 1 and "today's table could not be searched" in done.stderr
+
+
+def test_erase_finds_what_an_edited_table_no_longer_shows(table, tmp_path):
+    watch(table)
+    for file in table.glob("*.parquet"):
+        rows = pq.read_table(file)
+        pq.write_table(rows.set_column(1, "name", pa.repeat("Ad", len(rows))), file)
+    assert run("erase", table, "--where", "name=Ada").returncode == 0
+    assert "Ada" not in all_captured_text(tmp_path)
+
+
+def leave_strays(file):
+    """As a crash does: a part that its record came to lack, and a write that was cut off."""
+    (file.parent / ".scratch").mkdir()
+    names = (".scratch/file", file.name.replace(".0.", ".1."))
+    return [shutil.copy(file, file.parent / name) for name in names]
+
+
+def test_what_a_crash_left_outlives_neither_erase_nor_retention(table, tmp_path):
+    watch(table, capture_days=30)
+    strays = leave_strays(captured(tmp_path)[0])
+    assert run("erase", table, "--where", "id=1").returncode == 0
+    assert not any(file.exists() for file in strays) and not problems(table)
+    day = captured(tmp_path)[0].parents[1]
+    (day / captured(tmp_path)[0].parent.name / ".scratch").rmdir()
+    leave_strays(captured(tmp_path)[0])
+    day = day.rename(day.with_name("2001-01-01"))
+    watch(table)
+    assert not any(each.is_file() for each in day.rglob("*"))
+
+
 def test_erase_says_when_the_watcher_is_behind(table):
     watch(table)
     DeltaTable(table).delete("id = 2")
@@ -181,17 +220,17 @@ def test_erase_says_when_the_watcher_is_behind(table):
     assert done.returncode == 1 and "yet to record version 4" in done.stderr
 
 
-@pytest.mark.parametrize("version", "0123")
-@pytest.mark.parametrize("harm", ["altered", "removed"])
-def test_verify_notices_any_record(table, tmp_path, version, harm):
+def test_verify_notices_any_record(table, tmp_path):
     watch(table)
-    assert not problems(table)
-    file = records(tmp_path)[version]
-    if harm == "removed":
+    for version in "0123":
+        assert not problems(table)
+        file = records(tmp_path)[version]
+        whole = file.read_text()
+        file.write_text(whole.replace('"kind":"data"', '"kind":"metadata"'))
+        assert "was altered" in problems(table)
         file.unlink()
-    else:
-        file.write_text(file.read_text().replace('"kind":"data"', '"kind":"metadata"'))
-    assert f"was {harm}" in problems(table)
+        assert "was removed" in problems(table)
+        file.write_text(whole)
 
 
 def test_verify_notices_captured_values(table, tmp_path):
@@ -210,6 +249,12 @@ def test_verify_notices_captured_values(table, tmp_path):
     for forgery in forgeries:
         pq.write_table(pa.Table.from_pylist([row | forgery], whole.schema), file)
         assert "values of version 1 were altered" in problems(table), forgery
+    # Of two fields with one name, JSON has the last and a reader may take the first.
+    after = whole["after"].combine_chunks()
+    names = ["name", *after.type.names]
+    twice = pa.StructArray.from_arrays([pa.array(["Eve"]), *after.flatten()], names)
+    pq.write_table(whole.set_column(whole.column_names.index("after"), "after", twice), file)
+    assert "values of version 1 were altered" in problems(table)
     file.write_bytes(b"not Parquet")
     assert "damaged" in problems(table)
     file.unlink()

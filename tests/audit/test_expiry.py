@@ -126,9 +126,11 @@ def test_captured_values_outlive_the_files(spark_sql, tmp_path, write):
     for records in (counted, trace(path, "id=42"), changes(path), changes(path, **times)):
         gaps = [each["reason"] for each in records if each["change"] == "gap"]
         assert gaps and all("evidence expired" in each for each in gaps)
-    for each in trace(path, "id=42"):
-        [same] = [b for b in before if b["version"] == each["version"]] or [each]
-        assert each["change"] == "gap" or each["after"] in (same["after"], None)
+    # With no evidence at all, the row is still shown as it stands, and nothing is made up.
+    *earlier, last = (each for each in trace(path, "id=42") if each["change"] != "gap")
+    assert last["after"] == before[-1]["after"]
+    truths = {(each["version"], each["change"]): each["after"] for each in before}
+    assert all(each["after"] in (truths[each["version"], each["change"]], None) for each in earlier)
     incomplete = run("changes", path)
     assert (
         incomplete.returncode == 1 and "evidence expired" in incomplete.stdout + incomplete.stderr

@@ -29,16 +29,6 @@ class Gap(NamedTuple):
     reason: str
 
 
-def is_quiet(history: History, number: int) -> bool:
-    """Whether a step is known to change no row, even with its files gone."""
-    step = history.steps[number]
-    if record := history.record(step):
-        return changes_nothing(history.source.kept.commit(record).rows)
-    if step.change and step.change.files:
-        return step.change.rearranges
-    return step.commit.kind in ("metadata", "maintenance", "backfill")
-
-
 class Feed:
     def __init__(self, history: History, authors: Authors, key: Sequence[Path]) -> None:
         self._history, self._authors, self._key = history, authors, key
@@ -56,7 +46,8 @@ class Feed:
         run = store.run(run_id.strip()) if store else None
         if not (own or self._doubtful or run):
             where = "and the store has no such run" if store else "and there is no store to ask"
-            raise RowlineError(f"no commit here is stamped with the run {run_id}, {where}")
+            lost = "; it may lie in the history that has expired" * any(s.is_gap for s in steps)
+            raise RowlineError(f"no commit here is stamped with the run {run_id}, {where}{lost}")
         began = run.started_at if run else None
         gaps = [
             n
@@ -108,7 +99,7 @@ class Feed:
             return
         except Unknowable as error:
             reason = explained(error.reason)
-        if is_quiet(history, number):
+        if history.is_quiet(number):
             return
         if history.uncaptured(number) is not None and not begun:
             for _, table, erased in history.captured(number):
@@ -176,7 +167,7 @@ class Feed:
                 found = rows_then if history.uncaptured(number) is not None else found
             if found.renumbered:
                 return False
-            if not changes_nothing(found) and not is_quiet(history, number):
+            if not changes_nothing(found) and not history.is_quiet(number):
                 changing.append((number, found))
         if not changing:
             return True
@@ -204,7 +195,7 @@ class Feed:
             kind
             for number, found in rows.items()
             for kind in ("inserted", "updated", "deleted")
-            if getattr(found, kind) != 0 and not is_quiet(self._history, number)
+            if getattr(found, kind) != 0 and not self._history.is_quiet(number)
         }
         if kinds - {"inserted"} and kinds - {"deleted"}:
             for number, found in rows.items():

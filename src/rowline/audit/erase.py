@@ -1,56 +1,104 @@
 """Take one row's captured values out of the evidence, and leave the chain whole."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowline.audit.formats import without
 from rowline.audit.history import History, Source
-from rowline.audit.verify import without
+from rowline.audit.kept import Kept
+from rowline.audit.records import PRESENT
+from rowline.audit.trace import Trace
+from rowline.emitters.evidence import Record
 from rowline.emitters.span import Span
 from rowline.emitters.values.capture import erased, write_part
+from rowline.errors import RowlineError
 from rowline.facets.events import run_id
+
+Tracer = Callable[[History], Trace | None]
 
 
 class Erasure(NamedTuple):
     rows: int
-    # Versions with captured values, in which the row could not be looked for.
-    unsure: list[str]
-    # Versions in which the row changed, and which the watcher may still capture.
-    ahead: list[str]
+    # Why values of the row may be left, or may yet be captured.
+    problems: list[str]
 
 
-def erase(source: Source, trace: Callable[[History], pa.Table | None]) -> Erasure:
-    """`trace` gives the row's records. Earlier tables at this location are searched too."""
+def erase(source: Source, trace: Tracer) -> Erasure:
+    """`trace` gives the row's trace. Earlier tables at this location are searched too."""
     kept = source.kept
     kept.folder.drop_expired_values()
-    records = filter(None, map(kept.record, kept.names()))
+    records = {name: record for name in kept.names() if (record := kept.record(name))}
+    _drop_strays(kept, records)
+    ids = {each.commit.get("tableId") for each in records.values() if each.values}
     current = source.table_id()
-    former = {each.commit.get("tableId") for each in records if each.values} - {current, None}
-    rows, unsure, ahead = 0, [], []
-    for table_id in (None, *sorted(former, key=str)):
-        history = History(source, Span(statistics=True), table_id)
-        if (traced := trace(history)) is None:
-            continue
-        numbers = {step.commit.version: n for n, step in enumerate(history.steps)}
-        newest = max(
-            (n for n, step in enumerate(history.steps) if history.record(step)), default=-1
-        )
-        by_version = defaultdict(list)
-        for place, version in enumerate(traced["version"].to_pylist()):
-            by_version[version].append(place)
-        for version, places in by_version.items():
-            number, own = numbers[version], traced.take(places)
-            is_gap = pc.equal(own["change"], "gap")
-            if history.uncaptured(number) is not None:
-                rows += _erase_at(history, number, own.filter(pc.invert(is_gap)))
-                reasons = own["reason"].filter(is_gap).to_pylist()
-                unsure += [version] if any("erased" not in each for each in reasons) else []
-            elif number > newest:
-                ahead.append(version)
-    return Erasure(rows, unsure, ahead)
+    former = sorted(ids - {current, None}, key=str)
+    rows, problems = 0, list[str]()
+    for table_id in (None, *former):
+        try:
+            rows += _erase_from(History(source, Span(statistics=True), table_id), trace, problems)
+        except RowlineError as error:
+            # Its columns may differ from the others', which must be searched all the same.
+            if not former:
+                raise
+            which = f"the earlier table {table_id}" if table_id else "today's table"
+            problems.append(f"{which} could not be searched: {error}")
+    if source.table and current in ids and not problems:
+        # The evidence alone once more, for a table that was edited or put back from a copy.
+        recorded = History(source, Span(), current)
+        rows += _erase_from(recorded, partial(_if_it_can, trace), [])
+    return Erasure(rows, problems)
+
+
+def _if_it_can(trace: Tracer, history: History) -> Trace | None:
+    """A column that is newer than the newest record has no captured value."""
+    try:
+        return trace(history)
+    except RowlineError:
+        return None
+
+
+def _drop_strays(kept: Kept, records: Mapping[str, Record]) -> None:
+    """What a crash left. A file whose commit has no record may be the watcher's work in hand."""
+    named = {location for each in records.items() for location, _ in kept.parts(*each)}
+    for location in list(kept.folder.values_files(kept.root)):
+        name = location.rpartition("/")[2].partition(".")[0]
+        if location not in named and (name in records or not location.endswith(".parquet")):
+            kept.folder.storage.delete(location)
+
+
+def _erase_from(history: History, trace: Tracer, problems: list[str]) -> int:
+    if (tracing := trace(history)) is None:
+        return 0
+    traced, steps = tracing.records(), history.steps
+    problems += [
+        f"the row could not be looked for at version {steps[number].commit.version} ({reason}); "
+        "erase it by a captured column, or by --row-id"
+        for number, reason in tracing.gaps.items()
+        if history.uncaptured(number) is not None
+    ]
+    numbers = {step.commit.version: n for n, step in enumerate(steps)}
+    newest = max((n for n, step in enumerate(steps) if history.record(step)), default=-1)
+    traced = traced.filter(pc.not_equal(traced["change"], PRESENT))
+    by_version = defaultdict(list)
+    for place, version in enumerate(traced["version"].to_pylist()):
+        by_version[version].append(place)
+    rows = 0
+    for version, places in by_version.items():
+        number, own = numbers[version], traced.take(places)
+        is_gap = pc.equal(own["change"], "gap")
+        if history.uncaptured(number) is not None:
+            rows += _erase_at(history, number, own.filter(pc.invert(is_gap)))
+        elif number > newest:
+            problems.append(
+                f"the watcher has yet to record version {version}, in which the row changed; "
+                "erase again once it has"
+            )
+    return rows
 
 
 def _erase_at(history: History, number: int, records: pa.Table) -> int:

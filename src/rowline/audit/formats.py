@@ -1,6 +1,6 @@
 """Records as JSON Lines, CSV and Parquet."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import msgspec
@@ -30,6 +30,15 @@ def as_json(table: pa.Table, columns: Schema) -> Iterator[Json]:
                 for name in record["missing"]:
                     del side[name]
             yield record
+
+
+def without(rows: pa.ChunkedArray, names: Iterable[str]) -> Sequence[object]:
+    """Plain rows, less some columns."""
+    values = plain_rows(rows.combine_chunks())
+    for row in filter(None, values):
+        for name in names:
+            del row[name]
+    return values
 
 
 def write_jsonl(tables: Iterable[pa.Table], columns: Schema, file: IO[bytes]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from pyroaring import BitMap64
 
 from rowline.audit.kept import Kept, schemas
 from rowline.audit.steps import Step, steps
-from rowline.emitters.change import Column, DataFile
+from rowline.emitters.change import Change, Column, DataFile
+from rowline.emitters.delta.log import INCOMPLETE
 from rowline.emitters.evidence import Record
 from rowline.emitters.key import Key
 from rowline.emitters.projection import conform
@@ -21,7 +23,8 @@ from rowline.emitters.storage import Storage, typed_location
 from rowline.emitters.table import NO_TABLE, Table
 from rowline.emitters.values.capture import is_erased
 from rowline.emitters.values.columns import Columns, Path, Schema
-from rowline.emitters.values.feed import pairs_schema
+from rowline.emitters.values.contents import contents
+from rowline.emitters.values.feed import changes_nothing, pairs_schema
 from rowline.errors import RowlineError
 from rowline.facets.commit import RowIds
 from rowline.facets.events import run_id
@@ -67,7 +70,10 @@ class History:
         self._schemas = [self._schemas_of(step) for step in self.steps]
         known = [schema for pair in self._schemas for schema in pair if schema]
         latest = self._log.schema() if self._log and not known else None
-        self.columns = Columns(known or [_as_columns(latest)])
+        # A record's columns are those of its captured files, so the log's own are needed too.
+        logged = self.steps[-1].commit.schema if self.steps else None
+        self._last = _as_columns(logged if known else latest)
+        self.columns = Columns([*known, self._last])
         self.newest = known[-1] if known else None
 
     def _schemas_of(self, step: Step) -> tuple[Schema | None, Schema | None]:
@@ -85,6 +91,25 @@ class History:
         return (
             self._kept.record(run_id(step.commit)) if self._kept.head and not step.is_gap else None
         )
+
+    def is_quiet(self, number: int) -> bool:
+        """Whether a step is known to change no row, even with its files gone."""
+        step = self.steps[number]
+        if record := self.record(step):
+            return changes_nothing(self._kept.commit(record).rows)
+        if step.change and step.change.doubt == INCOMPLETE:
+            return False
+        if step.change and step.change.files:
+            return step.change.rearranges
+        return step.is_idle
+
+    @cached_property
+    def contents(self) -> Change:
+        """The files after the last step, also those that came in while the log has a gap."""
+        if not (self._log and self._last and self.steps):
+            return Change()
+        found = contents(self._log, self.steps[-1].commit)
+        return Change(found.files, after=found.after._replace(columns=self._last))
 
     def row_ids(self, step: Step) -> RowIds | None:
         record = self.record(step)

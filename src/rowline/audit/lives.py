@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+from rowline.audit.records import PRESENT
+
 # A row's key, where one is set, and all of its values.
 State = tuple[str | None, str]
 
 
 class Event(NamedTuple):
-    """A change, or with "seen" just a row that stands in the table after the step."""
+    """A change, or with "present" just a row that stands in the table after the step."""
 
     step: int
     change: str
@@ -41,10 +43,10 @@ def lives(
     numberings: Sequence[int],
     rollbacks: Collection[int],
 ) -> list[Life]:
-    """Those that were sought, and have a change. `keyed` are the steps without lasting ids."""
+    """Those that were sought, and have a record. `keyed` are the steps without lasting ids."""
     breaks = sorted(keyed)
     known_ids: dict[int, dict[int, Life]] = defaultdict(dict)
-    by_key: dict[str | None, list[Life]] = defaultdict(list)
+    by_key: dict[str | None, dict[Life, None]] = defaultdict(dict)
     found: list[Life] = []
 
     def same_key(event: Event, passed: int, taken: Collection[Life]) -> Life | None:
@@ -64,7 +66,7 @@ def lives(
         return next((life for life in candidates if life.state == state), None)
 
     def moment(event: Event) -> tuple[int, bool]:
-        return event.step, event.change == "seen"
+        return event.step, event.change == PRESENT
 
     for (step, seen), group in groupby(sorted(events, key=moment), moment):
         passed = bisect_left(breaks, step + seen)
@@ -82,8 +84,8 @@ def lives(
         for life, event in taken.items():
             if state := event.after or event.before:
                 if life.state:
-                    by_key[life.state[0]].remove(life)
-                by_key[state[0]].append(life)
+                    del by_key[life.state[0]][life]
+                by_key[state[0]][life] = None
                 life.state = state
             life.alive = event.change != "delete"
             life.sought |= event.sought
@@ -93,5 +95,5 @@ def lives(
                 life.breaks = bisect_left(breaks, step + 1)
             if event.place is not None:
                 life.places.append(event.place)
-                life.steps.add(step)
+                life.steps |= set() if seen else {step}
     return [life for life in found if life.sought and life.places]

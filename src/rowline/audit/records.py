@@ -14,6 +14,7 @@ from rowline.audit.history import History
 from rowline.emitters.diff.by_row_id import NO_ROW_IDS
 from rowline.emitters.values.feed import pairs_schema
 
+PRESENT = "present"
 EXPIRED = "evidence expired"
 ERASED = "the row's captured values were erased"
 
@@ -86,7 +87,7 @@ class Records:
 
     def without_values(self, number: int, change: str, ids: BitMap64, reason: str) -> pa.Table:
         row_ids = np.frombuffer(ids.to_array(), np.int64)
-        pairs = self._bare(number, change, row_ids)
+        pairs = self.bare(number, change, row_ids)
         return self.noted(pairs, number, "row-id", self._names, reason)
 
     def gap(self, numbers: Sequence[int], reason: str) -> pa.Table:
@@ -100,17 +101,17 @@ class Records:
             )
         else:
             start = f"from version {first.version}"
-        end = last.table_version if last.kind == "gap" else last.version
-        if first is last and first.kind != "gap":
-            words = f"at version {end}"
-        else:
-            words = (
-                f"{start} to version {end}" if end else f"{start} to {last.committed_at:%F %T} UTC"
-            )
-        pairs = self._bare(numbers[0], "gap", pa.nulls(1, pa.int64()))
+        version = last.table_version if last.kind == "gap" else last.version
+        end = f"version {version}" if version else f"{last.committed_at:%F %T} UTC"
+        following = self._history.steps[numbers[-1] + 1 : numbers[-1] + 2]
+        # What was rolled back lies in Iceberg's gap too, and came after the gap's last snapshot.
+        if last.kind == "gap" and last.format == "iceberg" and following:
+            end = f"just before version {following[0].commit.version}"
+        words = f"at {end}" if first is last and first.kind != "gap" else f"{start} to {end}"
+        pairs = self.bare(numbers[0], "gap", pa.nulls(1, pa.int64()))
         return self.noted(pairs, numbers[0], "unknown", self._names, f"{words}: {reason}")
 
-    def _bare(self, number: int, change: str, row_ids: Any) -> pa.Table:
+    def bare(self, number: int, change: str, row_ids: Any) -> pa.Table:
         count = len(row_ids)
         arrays = {field.name: pa.nulls(count, field.type) for field in self._pairs}
         arrays |= {"step": np.full(count, number), "change": pa.repeat(change, count)}
@@ -118,7 +119,11 @@ class Records:
 
     def finished(self, noted: pa.Table) -> pa.Table:
         numbers, places = np.unique(noted["step"].to_numpy(), return_inverse=True)
-        commits = pa.Table.from_pylist(list(map(self._commit, numbers)), _COMMIT).take(places)
+        facts = list(map(self._commit, numbers))
+        # A row that is only present was not that commit's work.
+        facts += [{"version": self._history.steps[n].commit.table_version} for n in numbers]
+        places += len(numbers) * pc.equal(noted["change"], PRESENT).to_numpy()
+        commits = pa.Table.from_pylist(facts, _COMMIT).take(places)
         arrays = {
             name: (commits if name in _COMMIT.names else noted)[name] for name in self.schema.names
         }

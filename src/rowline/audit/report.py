@@ -15,6 +15,7 @@ from rowline.audit import words
 from rowline.audit.authors import Authors, table_name
 from rowline.audit.formats import Json, as_json
 from rowline.audit.history import History
+from rowline.audit.records import PRESENT
 from rowline.audit.verify import Verdict, check_chain
 from rowline.errors import RowlineError
 
@@ -56,24 +57,19 @@ def report(history: History, authors: Authors, question: str, tables: Iterable[p
         changes = table.filter(pc.invert(is_gap))
         gaps += as_json(table.filter(is_gap), columns)
         listed += as_json(changes.slice(0, MAX_LISTED - len(listed)), columns)
-        versions |= dict.fromkeys(changes["version"].unique().to_pylist())
+        made = changes["version"].filter(pc.not_equal(changes["change"], PRESENT))
+        versions |= dict.fromkeys(made.unique().to_pylist())
     unlisted = counts.total() - len(gaps) - len(listed)
     name = history.source.root
     summary = ", ".join(
         f"{counts[change]:,} {change}{'s' * (counts[change] != 1)}"
         for change in ("insert", "update", "delete")
     )
+    places = f"{len(gaps):,} more places" if gaps[1:] else "one more place"
     facts = {
         "Table": name,
         "Question": question,
-        "Found": summary
-        + (
-            f"; in {len(gaps):,} more places the changes are not known"
-            if gaps[1:]
-            else "; in one more place the changes are not known"
-            if gaps
-            else ""
-        ),
+        "Found": summary + (f"; in {places} the changes are not known" if gaps else ""),
         "Evidence": _evidence(history),
         "Made": f"{datetime.now(UTC):%F %T} UTC, by rowline {__version__}",
     }

@@ -44,13 +44,10 @@ class Search:
 
     def moved(self, number: int, change: Change, *, brings_back: bool) -> list[pa.Table]:
         """Images before and after. `brings_back` says that the commit may add old files."""
-        failures: list[Unknowable] = []
-        before = [self._hits(file, change.before, failures) for file, _ in change.files]
-        if not (brings_back or failures or any(before)) and any(f for f, _ in change.files):
+        before = [self._hits(file, change.before) for file, _ in change.files]
+        if not (brings_back or any(before)) and any(file for file, _ in change.files):
             self._nothing_carried_over(change)
-        after = [self._hits(file, change.after, failures) for _, file in change.files]
-        if failures:
-            raise failures[0]
+        after = [self._hits(file, change.after) for _, file in change.files]
         images = []
         for pair, *hits in zip(change.files, before, after, strict=True):
             if any(hits):
@@ -91,19 +88,12 @@ class Search:
         """A new file stores only ids that left another, so here it can have ours only by birth."""
         for before, after in change.files:
             if after and not before and after.row_version == change.row_version:
-                self._hits(
-                    replace(after, fresh=True), change.after._replace(columns=None), [], False
-                )
+                self._with_ids(replace(after, fresh=True), change.after)
 
-    def _hits(
-        self, file: DataFile | None, layout: Layout, failures: list[Unknowable], values: bool = True
-    ) -> BitMap64:
-        try:
-            found = self._with_ids(file, layout) if file else BitMap64()
-            return found | self._with_values(file, layout) if file and values else found
-        except Unknowable as error:
-            failures.append(error)
+    def _hits(self, file: DataFile | None, layout: Layout) -> BitMap64:
+        if file is None:
             return BitMap64()
+        return self._with_ids(file, layout) | self._with_values(file, layout)
 
     def _with_ids(self, file: DataFile, layout: Layout) -> BitMap64:
         if not (self._ids and layout.lineage) or file.first_row_id is None:

@@ -1,7 +1,7 @@
 """A table's history as one list: what its log still has, and what only the evidence remembers."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -28,6 +28,10 @@ class Step:
     @property
     def is_gap(self) -> bool:
         return self.commit.kind == "gap"
+
+    @property
+    def is_idle(self) -> bool:
+        return self.commit.kind in ("metadata", "maintenance", "backfill")
 
     @property
     def lack(self) -> str:
@@ -60,29 +64,44 @@ def _if_whole(log: TableLog, kept: Kept, span: Span) -> list[Step]:
         record = kept.record(run_id(later.commit))
         if record and record.previous and record.previous.run_id != run_id(earlier.commit):
             return []
+    # What was rolled back and then expired can have come after all that the log has.
+    newest = kept.head and kept.record(kept.head.run_id)
+    if newest and live and not isinstance(span.end, str):
+        commit = kept.commit(newest)
+        logged = any(step.commit.version == commit.version for step in live)
+        if not logged and commit.committed_at >= live[0].commit.committed_at:
+            return []
     return live
 
 
 def _merged(live: Sequence[Step], kept: Kept, table_id: str | None) -> list[Step]:
     """Each record that the log lacks goes after the one that it is chained to."""
-    known = {run_id(step.commit) for step in live if not step.is_gap}
+    known = {run_id(step.commit): step.commit for step in live if not step.is_gap}
     lost = {
-        name: record for name in kept.names() if name not in known and (record := kept.record(name))
+        name: kept.commit(record)
+        for name in kept.names()
+        if name not in known and (record := kept.record(name))
     }
     following: dict[str | None, list[str]] = defaultdict(list)
-    for name, record in lost.items():
-        previous = record.previous.run_id if record.previous else None
-        following[previous if previous in known or previous in lost else None].append(name)
+    for name in lost:
+        following[_continued(name, kept, ChainMap(lost, known))].append(name)
+    own = {table_id, *(commit.table_id for commit in known.values())}
+    # Delta's REPLACE TABLE goes on with the same versions under another id.
+    for name in (run_id(later.commit) for earlier, later in pairwise(live) if earlier.is_gap):
+        if previous := _continued(name, kept, lost):
+            own.add(lost[previous].table_id)
 
-    def chained(names: list[str]) -> Iterator[Step]:
+    def chained(names: list[str]) -> list[Step]:
+        found = []
         while names:
             name = names.pop()
             names += following.pop(name, ())
-            commit = kept.commit(lost[name])
-            if commit.table_id == table_id and commit.kind != "gap":
-                yield Step(commit)
+            found += [Step(lost[name])] if lost[name].kind != "gap" else []
+        while found and found[-1].commit.table_id not in own:
+            found.pop()
+        return found
 
-    starts = [list(chained([name])) for name in following.pop(None, ())]
+    starts = [chained([name]) for name in following.pop(None, ())]
     starts = sorted(filter(None, starts), key=lambda run: run[0].commit.committed_at)
     merged: list[Step] = []
     gap: Step | None = None
@@ -93,13 +112,30 @@ def _merged(live: Sequence[Step], kept: Kept, table_id: str | None) -> list[Step
         while starts and starts[0][0].commit.committed_at <= step.commit.committed_at:
             _join(merged, starts.pop(0))
         _resume(merged, step, gap, kept.record(run_id(step.commit)) if gap else None)
-        _join(merged, list(chained(following.pop(run_id(step.commit), []))))
+        _join(merged, chained(following.pop(run_id(step.commit), [])))
         gap = None
     for run in starts:
         _join(merged, run)
     if gap and not (merged and merged[-1].commit.table_version == gap.commit.table_version):
         merged.append(_rest_of(gap, merged))
     return merged
+
+
+def _continued(name: str, kept: Kept, among: Mapping[str, Commit]) -> str | None:
+    """The record before this one in the chain, if it was before it in the table too.
+
+    It was not if a watcher went back for older commits, or if the table was made anew.
+    """
+    record = kept.record(name)
+    if not (record and record.previous and record.previous.run_id in among):
+        return None
+    earlier, later = among[record.previous.run_id], kept.commit(record)
+    if earlier.table_id == later.table_id:
+        bridged = "gap" in (earlier.kind, later.kind) and earlier.committed_at <= later.committed_at
+        follows = bridged or later.parent_version == earlier.table_version
+    else:
+        follows = later.parent_version == earlier.table_version and later.parent_version is not None
+    return record.previous.run_id if follows else None
 
 
 def _join(merged: list[Step], recorded: Sequence[Step]) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from rowline.audit.api import Track
+from rowline.audit.formats import without
 from rowline.audit.history import History, Source
 from rowline.emitters.diff import diff
 from rowline.emitters.errors import Unknowable
@@ -19,7 +20,6 @@ from rowline.emitters.evidence import Link, Record
 from rowline.emitters.span import Span
 from rowline.emitters.values.capture import digest, is_erased
 from rowline.emitters.values.feed import changes_nothing, feed
-from rowline.emitters.values.plain import plain_rows
 from rowline.errors import RowlineError
 from rowline.facets.events import commit_record, run_id
 
@@ -121,7 +121,7 @@ def _check_files(source: Source, name: str, record: Record, verdict: Verdict) ->
             if hashlib.sha256(kept.read(location)).hexdigest() != ids["sha256"]:
                 raise RowlineError(f"an id set of version {version} was altered: {location}")
     if record.values and record.values.expired:
-        verdict.expired_commits += 1
+        verdict.expired_commits += bool(record.values.parts)
         return
     for location, part in kept.parts(name, record):
         table = kept.values(location, part)
@@ -199,12 +199,3 @@ def _hashes(tables: Iterable[pa.Table], lacking: set[str]) -> NDArray[np.int64]:
         hashes = b"".join(hashlib.sha256(repr(row).encode()).digest()[:8] for row in rows)
         found.append(np.frombuffer(hashes, np.int64))
     return np.concatenate(found)
-
-
-def without(rows: pa.ChunkedArray, names: Iterable[str]) -> Sequence[object]:
-    """Plain rows, less some columns."""
-    values = plain_rows(rows.combine_chunks())
-    for row in filter(None, values):
-        for name in names:
-            del row[name]
-    return values

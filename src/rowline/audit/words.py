@@ -7,6 +7,7 @@ import msgspec
 
 from rowline.audit.formats import Json
 from rowline.audit.history import History
+from rowline.audit.records import PRESENT
 from rowline.emitters.values.columns import Schema
 
 EQUAL_VALUES = "rewritten with equal values"
@@ -28,14 +29,14 @@ class Cell(NamedTuple):
 
 
 def cells(record: Json, columns: Schema) -> list[Cell]:
-    """The whole row of an insert or a delete, and the changed columns of an update."""
+    """The whole row of any other record, and the changed columns of an update."""
     before, after, changed = record["before"], record["after"], record["changed"]
     kinds = {column.name: column.value_type for column in columns}
 
     def text(row: Json | None, name: str) -> str:
         return shown(row[name], kinds[name]) if row and name in row else UNKNOWN
 
-    if record["change"] == "insert":
+    if record["change"] in ("insert", PRESENT):
         return [Cell(name, None, text(after, name)) for name in after or ()]
     if record["change"] == "delete":
         return [Cell(name, text(before, name), None) for name in before or ()]

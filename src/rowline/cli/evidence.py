@@ -14,9 +14,8 @@ from rowline.cli.watch import Cursors
 from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from rowline.audit.history import History
+    from rowline.audit.trace import Trace
     from rowline.audit.verify import Verdict
     from rowline.emitters.evidence import Link
 
@@ -102,22 +101,14 @@ def erase(
             f"{folder} holds no evidence of this table; give the watcher's --state or --evidence"
         )
 
-    def trace(history: "History") -> "pa.Table | None":
+    def trace(history: "History") -> "Trace | None":
         # Each table that stood here numbered its rows anew.
         if row_id and history.is_former:
             return None
         with api.tracing(history, where, row_id, given) as traced:
-            return traced.records()
+            return traced
 
     erasure = erase(source, trace)
     typer.echo(f"Erased the values of {erasure.rows:,} captured changes.", err=True)
-    if erasure.ahead:
-        raise RowlineError(
-            f"the watcher has yet to record version {erasure.ahead[0]}, in which the row changed; "
-            "erase again once it has"
-        )
-    if erasure.unsure:
-        raise RowlineError(
-            f"the row could not be looked for at version {erasure.unsure[0]}; "
-            "erase it by a captured column, or by --row-id"
-        )
+    if erasure.problems:
+        raise RowlineError(erasure.problems[0])

@@ -1,7 +1,9 @@
 """Changed rows as a person reads them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from operator import itemgetter
 
 from rich.console import Console
 from rich.padding import Padding
@@ -12,14 +14,18 @@ from rowline.audit.formats import Json
 from rowline.cli.output import printable
 from rowline.emitters.values.columns import Schema
 
-_STYLES = {"insert": "green", "update": "yellow", "delete": "red"}
+_STYLES = {"insert": "green", "update": "yellow", "delete": "red", "present": "blue"}
 
 
 def show_trace(console: Console, records: Sequence[Json], columns: Schema) -> None:
     """Row by row, each with the gaps in their places."""
-    rows = list(dict.fromkeys(each["row"] for each in records if each["row"])) or [None]
+    places = defaultdict(list)
+    for place, record in enumerate(records):
+        places[record["row"]].append(place)
+    gaps = places.pop(None, [])
+    rows = list(places) or [None]
     for row in rows:
-        own = [each for each in records if each["row"] in (row, None)]
+        own = [records[place] for place in sorted([*gaps, *places[row]])]
         if row:
             console.print(
                 Text(("\n" if row != rows[0] else "") + words.row_title(own), "bold underline")
@@ -35,9 +41,9 @@ def show_trace(console: Console, records: Sequence[Json], columns: Schema) -> No
 
 def show_changes(console: Console, records: Iterable[Json], columns: Schema) -> None:
     """Commit by commit."""
-    for (_, is_gap), group in groupby(records, lambda r: (r["version"], r["change"] == "gap")):
+    for _, group in groupby(records, itemgetter("version", "reason")):
         for place, record in enumerate(group):
-            if is_gap:
+            if record["change"] == "gap":
                 _gap(console, record)
                 continue
             if not place:
@@ -48,8 +54,9 @@ def show_changes(console: Console, records: Iterable[Json], columns: Schema) -> 
 
 def _headline(record: Json) -> Text:
     version = record["version"].partition("+")[0]
-    line = Text.assemble((version, "bold cyan"), "  ", (words.moment(record), "dim"), "  ")
-    return line.append(printable(record["operation"] or ""), "bold")
+    operation = printable(record["operation"] or "")
+    parts = (version, "bold cyan"), (words.moment(record), "dim"), (operation, "bold")
+    return Text("  ").join(Text(*part) for part in parts if part[0])
 
 
 def _change(record: Json, columns: Schema, *, with_id: bool) -> Text:
@@ -57,7 +64,7 @@ def _change(record: Json, columns: Schema, *, with_id: bool) -> Text:
     line = Text(change + (f" row {row_id}" if with_id and row_id is not None else ""))
     line.stylize(_STYLES[change])
     parts = [
-        f"{cell.column}={cell.before or cell.after}"
+        f"{cell.column}={cell.after if cell.before is None else cell.before}"
         if cell.before is None or cell.after is None
         else f"{cell.column}: {cell.before} -> {cell.after}"
         for cell in words.cells(record, columns)
@@ -75,9 +82,8 @@ def _about(console: Console, record: Json) -> None:
 
 
 def _gap(console: Console, record: Json) -> None:
-    console.print(
-        Text(printable(f"Not known, {record['reason']}"), "bold magenta"), soft_wrap=False
-    )
+    line = Text(printable(f"Not known, {record['reason']}"), "bold magenta")
+    console.print(line, soft_wrap=not console.is_terminal)
 
 
 def _indented(console: Console, line: Text) -> None:

@@ -29,6 +29,7 @@ function values({ cells, changed, reason, basis }) {
 }
 
 function madeBy(record) {
+  if (record.change === "present") return "";
   const parts = [record.run && runLink(record.run, record.job), record.evidence && [" ", evidence(record.evidence)],
     record.user && html("div", {}, muted(record.user))];
   return parts.some(Boolean) ? parts : muted("no run reported");
@@ -38,7 +39,7 @@ function life(records) {
   const ids = [...new Set(records.map((record) => record.rowId).filter((id) => id != null))];
   return section(ids.length ? `Row ${ids.join(", then ")}` : "A row with no id", grid({
     Version: (record) => html("span", { class: "mono" }, record.version.split("+")[0]),
-    "Time (UTC)": (record) => time(record.committedAt),
+    "Time (UTC)": (record) => record.committedAt && time(record.committedAt),
     Change: (record) => [html("span", { class: STYLES[record.change] }, record.change), " ",
       muted(record.operation?.toLowerCase())],
     Values: values,
