@@ -17,7 +17,7 @@ from support.processes import environment
 from support.programs import from_conda
 from support.shared import REPOSITORY
 
-NEWEST = "3.14"
+NEWEST = "3.15"
 UV = shutil.which("uv", path=Path(sys.executable).parent)
 WAYS = [("wheel", "pip", "oldest"), ("git", "uv", "newest")]
 if os.environ.get("ROWLINE_TEST_ALL_INSTALLS"):
@@ -83,15 +83,13 @@ def test_no_top_level_name_but_rowline_is_installed(home):
     ("extra", "command"),
     [
         ("postgresql", ["rowline", "tables", "--store", "postgresql://127.0.0.1:1/none"]),
-        ("postgresql", ["rowline", "status", "--cursors", "postgresql://127.0.0.1:1/none"]),
+        ("postgresql", ["rowline", "watch", "env/bin", "--cursors", "postgresql://127.0.0.1:1/no"]),
         ("spark", ["rowline", "emit", REPOSITORY / "examples/lake/orders", "--engine", "spark"]),
         ("dbt", ["rowline", "dbt", "--artifacts", "."]),
         ("airflow", ["python", "-c", "from rowline.airflow import EmitCommitsOperator"]),
     ],
 )
 def test_a_missing_extra_gives_the_install_command(home, extra, command):
-    if "status" in command:
-        run("env/bin/rowline", "watch", ".rowline/none", "--once", cwd=home)
     said = run(f"env/bin/{command[0]}", *command[1:], cwd=home, status=1)
     assert f"pip install 'rowline[{extra}]'" in said.splitlines()[-1]
 
