@@ -16,7 +16,7 @@ from rowline.emitters.backfill import files_to_read, with_failure
 from rowline.emitters.emitter import Entry
 from rowline.emitters.errors import Unknowable
 from rowline.emitters.storage import Storage
-from rowline.errors import RowlineError
+from rowline.errors import RowlineError, needs_extra
 from rowline.facets.commit import Commit
 
 # The driver holds one job's tasks and results at a time.
@@ -148,9 +148,7 @@ def _session() -> Any:
     try:
         from pyspark.sql import SparkSession
     except ImportError:
-        raise RowlineError(
-            'the Spark engine needs pyspark; in a clone of rowline, run: pip install ".[spark]"'
-        ) from None
+        raise RowlineError(needs_extra("the Spark engine", "spark")) from None
     return SparkSession
 
 

@@ -38,6 +38,8 @@ def canonical(location: str) -> str:
     path = posixpath.normpath("/" + path.lstrip("/"))
     if not scheme or (scheme == "file" and authority in ("", "localhost")):
         return path
+    if not authority:
+        return f"{scheme}://{path}"
     return dataset_name(f"{scheme}://{authority}").namespace + path.rstrip("/")
 
 

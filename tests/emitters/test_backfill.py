@@ -119,10 +119,16 @@ def test_a_table_that_executors_cannot_see_is_not_called_vacuumed(tmp_path, task
 
 def test_the_spark_engine_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspark.sql", None)
-    with pytest.raises(rowline.RowlineError, match=r'pip install "\.\[spark\]"'):
+    with pytest.raises(rowline.RowlineError, match=r"pip install 'rowline\[spark\]'"):
         list(rowline.events(rewritten(tmp_path, 0).path, engine="spark"))
     with pytest.raises(rowline.RowlineError, match="use local or spark"):
         rowline.events(tmp_path, engine="ray")
+
+
+@pytest.mark.parametrize("url", ["dbfs:/mnt/orders", "hdfs:///lake/orders"])
+def test_a_url_without_a_host_is_refused_by_its_scheme(url):
+    with pytest.raises(rowline.RowlineError, match=f"cannot read {url[:4]}:// locations"):
+        rowline.log(url)
 
 
 def test_the_planned_count_takes_a_gap_as_one_commit(tmp_path):
