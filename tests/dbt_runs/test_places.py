@@ -78,6 +78,8 @@ def test_a_node_means_the_table_that_its_settings_give(settings, table):
         (declared(["/lake"]), "must be a location or a name"),
         (declared("test.shop.orders"), "in no configured catalog"),
         ({"location_root": "lake"}, "its location is relative"),
+        ({"location_root": "s3://key:hunter2@lake"}, "cannot hold a password"),
+        (declared("s3://key:hunter2@lake/sales"), "cannot hold a password"),
     ],
 )
 def test_a_setting_that_names_no_one_table_is_explained(settings, message):

@@ -10,7 +10,7 @@ from rowline._dbt.invocation import Place
 from rowline._runs import locations
 from rowline.emitters.catalogs import open_catalog
 from rowline.emitters.catalogs.names import join_name
-from rowline.emitters.storage import split
+from rowline.emitters.storage import split, typed_location
 from rowline.errors import RowlineError
 from rowline.facets.events import Json
 
@@ -41,13 +41,18 @@ def place_of(node: Json, profile: Mapping[str, Any], project: Path) -> Place | N
         # The engine would resolve a bare path by its own warehouse, which is not known here.
         if not split(location)[2].startswith("/") and not split(location)[1]:
             raise RowlineError(f"its location is relative; set meta.{META_KEY}")
-        return Place(locations.location(location), has_log, _key(config))
+        return Place(_located(location), has_log, _key(config))
     name = _in_catalog(parts, profile) if has_log else None
     return Place(name, has_log, _key(config), guessed=True) if name else None
 
 
 def is_location(table: str) -> bool:
     return "/" in table
+
+
+def _located(text: str) -> str:
+    typed_location(text)  # refuses a password, which has no place in a project's files
+    return locations.location(text)
 
 
 def _declared(template: object, parts: Json, project: Path) -> str:
@@ -65,14 +70,14 @@ def _declared(template: object, parts: Json, project: Path) -> str:
         return text
     if not (is_location(text) or (project / text).exists()):
         raise RowlineError(f"meta.{META_KEY} is {text}, which is in no configured catalog")
-    return locations.location(text if split(text)[0] else str(project / os.path.expanduser(text)))
+    return _located(text if split(text)[0] else str(project / os.path.expanduser(text)))
 
 
 def _configured(config: Json, parts: Json) -> str | None:
     if not (root := config.get("location_root")):
         return None
     below = parts.values() if config.get("include_full_name_in_path") else [parts["identifier"]]
-    root = locations.location(root) if split(root)[1] else root
+    root = _located(root) if split(root)[1] else root
     return "/".join([root.rstrip("/"), *filter(None, below)])
 
 
