@@ -55,23 +55,9 @@ def send(
     """Send files of OpenLineage events straight to sinks."""
     import structlog
 
-    from rowline.collector import event_files
-    from rowline.collector.send import send as send_events
+    from rowline.collector.send import send_files
 
-    _refuse_loops(files, sink or [])
-    count = send_events(event_files.read_events(files), sink or [])
-    structlog.get_logger().info("sent", events=count)
-
-
-def _refuse_loops(files: list[str], sinks: list[str]) -> None:
-    """A file that is sent into itself grows until the disk is full."""
-    from rowline.collector.address import Address
-    from rowline.collector.sinks.file import path_of
-
-    written = [path_of(address) for address in map(Address, sinks) if address.scheme == "file"]
-    for file in files:
-        if Path(file).is_file() and any(p.is_file() and p.samefile(file) for p in written):
-            raise RowlineError(f"{file} is also a sink; name the others with --sink")
+    structlog.get_logger().info("sent", events=send_files(files, sink or []))
 
 
 def serve(
