@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -156,22 +156,35 @@ def _extend(lineages: list[_Lineage], schema: Schema, number: int) -> None:
     # A name can pass from one column to another, so the one that had it next comes first.
     for lineage in sorted(lineages, key=lambda each: -max(each.versions)):
         later = lineage.versions[max(lineage.versions)]
-        candidates[later.name.lower()].append((later, lineage))
-        if later.id is not None:
-            candidates[later.id].append((later, lineage))
-    taken = {each.name.lower() for each in lineages}
-    for column in schema:
-        for later, lineage in (*candidates[column.id], *candidates[column.name.lower()]):
+        for mark in _marks(later):
+            candidates[mark].append((later, lineage))
+
+    def joins(column: Column, same: Callable[[Column, Column], bool]) -> bool:
+        for later, lineage in (each for mark in _marks(column) for each in candidates[mark]):
             widest = _wider(lineage.value_type, column.value_type)
-            if widest and number not in lineage.versions and same_field(column, later):
-                lineage.value_type = widest
-                break
-        else:
-            lineage = _Lineage(_free_name(column.name, taken), column.value_type)
+            if widest and number not in lineage.versions and same(column, later):
+                lineage.value_type, lineage.versions[number] = widest, column
+                _extend(lineage.fields, column.fields, number)
+                return True
+        return False
+
+    taken = {each.name.lower() for each in lineages}
+    for column in [column for column in schema if not joins(column, same_field)]:
+        if not joins(column, _stored_alike):
+            lineage = _Lineage(_free_name(column.name, taken), column.value_type, {number: column})
             lineages.append(lineage)
             taken.add(lineage.name.lower())
-        lineage.versions[number] = column
-        _extend(lineage.fields, column.fields, number)
+            _extend(lineage.fields, column.fields, number)
+
+
+def _marks(column: Column) -> list[object]:
+    names = (name.lower() for name in (column.name, column.physical_name) if name)
+    return [*([] if column.id is None else [column.id]), *dict.fromkeys(names)]
+
+
+def _stored_alike(one: Column, other: Column) -> bool:
+    """A Delta restore to before column mapping gives a renamed column its first name back."""
+    return any(a.id is None and a.name == b.physical_name for a, b in ((one, other), (other, one)))
 
 
 def _free_name(name: str, taken: set[str]) -> str:

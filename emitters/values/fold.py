@@ -16,7 +16,7 @@ from rowline.emitters.values.images import field_at
 
 NOT_UNIQUE = "the key is not unique"
 
-MEMORY_BYTES = 128 << 20
+MEMORY_BYTES = 32 << 20
 _BUCKETS = 64
 _MAX_SPLITS = 3
 

@@ -150,6 +150,17 @@ def test_one_person_is_erased_and_the_chain_stays_whole(table, tmp_path):
     assert [each["change"] for each in changes(table, from_=3, to=3)] == ["delete"]
 
 
+def test_the_terminal_tells_erased_values_from_empty_ones(tmp_path):
+    table = tmp_path / "lake" / "t"
+    write_deltalake(table, pa.table({"id": [1, 2], "photo": [b"a", b""]}))
+    DeltaTable(table).delete()
+    watch(table)
+    vacuum(table)
+    assert run("erase", table, "--where", "id=1").returncode == 0
+    shown = run("changes", table, "--from", 1).stdout
+    assert "delete  id=2, photo=\n" in shown and "values were erased" in shown
+
+
 def test_erasing_by_row_id_works_while_the_files_remain(tmp_path):
     Watch(
         tmp_path / ".rowline",

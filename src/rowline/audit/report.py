@@ -135,7 +135,7 @@ def _change(record: Json, history: History) -> list[object]:
     notes = [words.EQUAL_VALUES] if record["changed"] == [] else []
     notes += filter(None, [record["reason"] or ("by key" if record["basis"] == "key" else None)])
     row = [f"#{record['row']}"] if "row" in record else []
-    row += [] if record["rowId"] is None else [f"id {record['rowId']}"]
+    row += [] if record["rowId"] is None else [f"row id {record['rowId']}"]
     return [
         _tag("span", record["version"], _tag("div", record["operation"], kind="muted")),
         words.moment(record).removesuffix(" UTC"),

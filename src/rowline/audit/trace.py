@@ -99,9 +99,9 @@ class Trace:
                 if switched_on or number in self._clues.keyed:
                     _keep(found.standing, number, search.standing(number, files, change.after))
         if self._clues.gaps and history.contents.files:
-            number, now = len(history.steps) - 1, history.contents
-            files = {file.location: file for _, file in now.files if file}
-            last = number, searches[self._clues.numberings[number]], now.after
+            number, held = len(history.steps) - 1, history.contents
+            files = {file.location: file for _, file in held.files if file}
+            last = number, searches[self._clues.numberings[number]], held.after
         if last and (self._clues.keyed or self._clues.gaps):
             number, search, layout = last
             found.standing.pop(number, None)
