@@ -39,6 +39,11 @@ def same_field(one: Field, other: Field) -> bool:
     return one.id == other.id and one.physical_name == other.physical_name
 
 
+def stored_alike(one: Field, other: Field) -> bool:
+    """A Delta restore to before column mapping gives a renamed column its first name back."""
+    return any(a.id is None and a.name == b.physical_name for a, b in ((one, other), (other, one)))
+
+
 def counterparts(fields: Schema, others: Schema) -> list[int | None]:
     """For each of `fields`, the place of the same column among `others`."""
     by_id = {other.id: place for place, other in enumerate(others) if other.id is not None}
@@ -51,7 +56,12 @@ def counterparts(fields: Schema, others: Schema) -> list[int | None]:
         )
         return next((p for p in places if p is not None and same_field(field, others[p])), None)
 
-    return [find(field) for field in fields]
+    places = [find(field) for field in fields]
+    free = set(range(len(others))) - set(places) if None in places else set()
+    for number, field in enumerate(fields if free else ()):
+        if places[number] is None:
+            places[number] = next((p for p in free if stored_alike(field, others[p])), None)
+    return places
 
 
 def schema_changes(before: Schema | None, after: Schema | None) -> tuple[SchemaChange, ...]:

@@ -9,6 +9,8 @@ from support.shared import corpus
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
+    # Where a test opens a bucket by mistake, it meets a closed port here.
+    AWS_ENDPOINT_URL="https://127.0.0.1:9",
     AWS_ACCESS_KEY_ID="dummy",
     AWS_SECRET_ACCESS_KEY="dummy",
     DO_NOT_TRACK="1",

@@ -140,6 +140,16 @@ def test_a_bad_sink_does_not_fail_the_job(replay):
     assert done.returncode == 0 and "htp" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize("variable", ["ROWLINE_SNIK", "ROWLINE_TIMEOUT", "ROWLINE_CONFIG"])
+def test_a_bad_setting_does_not_stop_dbt(tmp_path, variable):
+    variables = stand_in(tmp_path, "print('built')") | {variable: "wrong"}
+
+    done = processes.run("dbt", "--", "ls", cwd=tmp_path, env=variables)
+
+    assert (done.returncode, done.stdout) == (0, b"built\n")
+    assert variable in done.stderr or "wrong" in done.stderr
+
+
 def test_without_the_extra_dbt_still_runs(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys; sys.modules['openlineage.common'] = None"

@@ -35,3 +35,10 @@ def test_a_name_used_again_is_another_column():
 
 def test_gaining_ids_and_reordering_change_no_column():
     assert changes([("a", None), ("b", None)], [("b", 2), ("a", 1)]) == []
+
+
+def test_a_restore_to_before_column_mapping_renames_the_column_back():
+    mapped = (Field(name="total", id=1, physical_name="amount", type="long"),)
+    plain = (Field(name="amount", type="long"),)
+    assert [(c.change, c.after) for c in schema_changes(mapped, plain)] == [("rename", "amount")]
+    assert [(c.change, c.after) for c in schema_changes(plain, mapped)] == [("rename", "total")]

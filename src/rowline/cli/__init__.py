@@ -93,7 +93,14 @@ def _prepare(
     from rowline import _logging
     from rowline.cli.defaults import apply_settings
 
-    defaults = apply_settings(context, config)
+    try:
+        defaults = apply_settings(context, config)
+    except RowlineError as error:
+        # Lineage must not stop the user's job. It goes on with the settings that are sound.
+        if context.invoked_subcommand != "dbt":
+            raise
+        print(f"rowline: {printable(str(error))}", file=sys.stderr)
+        defaults = {}
     _logging.configure(log_level or defaults.get("log_level", LogLevel.info))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rowline.cli.collector_options import DEFAULT_STATE, Sinks, State
+from rowline.cli.collector_options import Sinks
 
 # No job waits for artifacts that are read afterwards.
 _UNHURRIED_SECONDS = 3600.0
@@ -26,7 +26,10 @@ def dbt(
         typer.Option(metavar="DIR", help="Run nothing, and report the run that left this target/."),
     ] = None,
     sink: Sinks = None,
-    state: State = DEFAULT_STATE,
+    state: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where events wait.", show_default=".rowline"),
+    ] = None,
     timeout: Annotated[
         float | None,
         typer.Option(
