@@ -71,17 +71,24 @@ def lives(
     for (step, seen), group in groupby(sorted(events, key=moment), moment):
         passed = bisect_left(breaks, step + seen)
         by_id = known_ids[numberings[step]]
-        taken: dict[Life, Event] = {}
+        taken: dict[Life, list[Event]] = {}
         # Ids first, so that a key cannot take the row that an id names.
-        for event in sorted(group, key=lambda event: event.row_id not in by_id):
+        for event in sorted(group, key=lambda e: (e.row_id not in by_id, e.change != "delete")):
             life = by_id.get(event.row_id) if event.row_id is not None else None
+            # A restore can take a row away under its new id, and put it back under its old one.
+            if life in taken and event.change == "insert" and taken[life][-1].change == "delete":
+                taken[life].append(event)
+                continue
             if life is None or life in taken:
                 life = same_key(event, passed, taken)
+            elif not life.alive and event.change != "insert":
+                # A rollback by key has put this id's row in the place of one with the same key.
+                life = same_key(event, passed, taken) or life
             if life is None:
                 new = event.change == "insert" and step not in rollbacks
                 found.append(life := Life(step if new else None))
-            taken[life] = event
-        for life, event in taken.items():
+            taken[life] = [event]
+        for life, event in ((life, e) for life, own in taken.items() for e in own):
             if state := event.after or event.before:
                 if life.state:
                     del by_key[life.state[0]][life]

@@ -32,7 +32,8 @@ class Story:
         if not steps:
             return records.schema.empty_table().append_column("row", pa.nulls(0, pa.int64()))
         table = pa.concat_tables([records.gap([0], "").slice(0, 0), *noted])
-        table = self._with_key_named(table.sort_by([("step", "ascending"), ("rowId", "ascending")]))
+        order = [(name, "ascending") for name in ("step", "change", "rowId")]  # deletes first
+        table = self._with_key_named(table.sort_by(order))
         standing, known = dict(found.standing), len(table)
         if clues.gaps and (last := len(steps) - 1) in standing:
             table = pa.concat_tables([table, self._present(last, standing.pop(last))])
