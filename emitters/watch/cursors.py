@@ -12,7 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from rowline.emitters.evidence import Link
 from rowline.emitters.follower import Cursor, Start
-from rowline.errors import RowlineError
+from rowline.errors import RowlineError, needs_extra
 from rowline.facets.names import DatasetName
 
 FORMAT = 1
@@ -152,6 +152,11 @@ def _connect(state: Path, url: str | None) -> sql.Engine:
         parsed = None
     if parsed is None or parsed.get_backend_name() not in ("postgresql", "postgres"):
         raise RowlineError("--cursors takes a URL such as postgresql://user@host/database")
+    # What follows such an @ is taken for the host, which is looked up and then quoted.
+    if "@" in url.partition("?")[2] or "@" in (parsed.host or ""):
+        raise RowlineError(
+            "in the URL of --cursors, write an @ or ? inside a name or password as %40 or %3F"
+        )
     try:
         return sql.create_engine(
             parsed.set(drivername="postgresql+psycopg"),
@@ -159,7 +164,7 @@ def _connect(state: Path, url: str | None) -> sql.Engine:
             connect_args={"connect_timeout": 10},
         )
     except ImportError:
-        raise RowlineError("PostgreSQL needs: pip install 'rowline[postgresql]'") from None
+        raise RowlineError(needs_extra("PostgreSQL", "postgresql")) from None
 
 
 def _encode(value: object) -> str:

@@ -257,6 +257,7 @@ def test_cursors_of_a_newer_format_are_refused(tmp_path):
         (["--table-key", "id"], "PATTERN=VALUE"),
         (["--table-alias", "a=name"], "NAMESPACE#NAME"),
         (["--cursors", "mysql://user:hunter2@db"], "postgresql://"),
+        (["--cursors", "postgresql://me:p@hunter2@127.0.0.1/x"], "%40"),
         (["nowhere"], "no such folder"),
     ],
 )
