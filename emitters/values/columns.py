@@ -12,7 +12,7 @@ from rowline.emitters.change import Column
 from rowline.emitters.key import Key
 from rowline.emitters.projection import arrow_type
 from rowline.errors import RowlineError
-from rowline.facets.schema import same_field
+from rowline.facets.schema import same_field, stored_alike
 
 Schema = tuple[Column, ...]
 Path = tuple[str, ...]
@@ -170,7 +170,7 @@ def _extend(lineages: list[_Lineage], schema: Schema, number: int) -> None:
 
     taken = {each.name.lower() for each in lineages}
     for column in [column for column in schema if not joins(column, same_field)]:
-        if not joins(column, _stored_alike):
+        if not joins(column, stored_alike):
             lineage = _Lineage(_free_name(column.name, taken), column.value_type, {number: column})
             lineages.append(lineage)
             taken.add(lineage.name.lower())
@@ -180,11 +180,6 @@ def _extend(lineages: list[_Lineage], schema: Schema, number: int) -> None:
 def _marks(column: Column) -> list[object]:
     names = (name.lower() for name in (column.name, column.physical_name) if name)
     return [*([] if column.id is None else [column.id]), *dict.fromkeys(names)]
-
-
-def _stored_alike(one: Column, other: Column) -> bool:
-    """A Delta restore to before column mapping gives a renamed column its first name back."""
-    return any(a.id is None and a.name == b.physical_name for a, b in ((one, other), (other, one)))
 
 
 def _free_name(name: str, taken: set[str]) -> str:

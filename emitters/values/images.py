@@ -45,13 +45,6 @@ def read_images(
         yield pa.table({"moment": moments, "id": ids, "version": versions, "values": values})
 
 
-def inherited_positions(file: DataFile, ids: BitMap64) -> BitMap64:
-    """Where the ids are if the file stores none."""
-    assert file.first_row_id is not None and file.record_count is not None
-    own = ids & bitmaps.span(file.first_row_id, file.first_row_id + file.record_count)
-    return own.shift(-file.first_row_id)
-
-
 def locate(
     storage: Storage, file: DataFile, lineage: LineageColumns, ids: BitMap64, among: BitMap64
 ) -> BitMap64:

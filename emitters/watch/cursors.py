@@ -72,7 +72,7 @@ class Status(Struct, frozen=True, kw_only=True):
 class Cursors:
     def __init__(self, state: Path, url: str | None = None) -> None:
         self._lock = threading.Lock()
-        self._engine = _connect(state, url)
+        self._engine = connect(state, url)
         self._insert = sqlite.insert if url is None else postgresql.insert
         with self._transaction() as connection:
             # Several watchers may start at once on an empty database.
@@ -141,7 +141,7 @@ class Cursors:
             raise RowlineError(f"cannot use the watcher's cursors: {cause}") from None
 
 
-def _connect(state: Path, url: str | None) -> sql.Engine:
+def connect(state: Path, url: str | None) -> sql.Engine:
     if url is None:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = sql.URL.create("sqlite", database=str(state / FILE_NAME))

@@ -96,15 +96,17 @@ def feed_of(
     history: History, options: ChangesOptions, track: Track = iter
 ) -> tuple[pa.Schema, Iterator[pa.Table]]:
     from rowline.audit.changes import Feed
+    from rowline.audit.net import NetFeed
 
     with history.source.naming_errors(), open_authors(options) as authors:
-        feed = Feed(history, authors, history.key(many(options.get("key"))))
+        kind = NetFeed if options.get("net") else Feed
+        feed = kind(history, authors, history.key(many(options.get("key"))))
         if run := options.get("run"):
             feed.only_of(run)
 
     def tables() -> Iterator[pa.Table]:
         with history.source.naming_errors(), authors.store or nullcontext():
-            yield from (feed.net if options.get("net") else feed.by_commit)(track(feed.numbers))
+            yield from feed.tables(track(feed.numbers))
 
     return feed.records.schema, tables()
 

@@ -8,7 +8,8 @@ import typer
 DEFAULT_STATE = Path(".rowline")
 
 State = Annotated[
-    Path, typer.Option("--state", metavar="DIR", help="The folder of the queue, store and evidence.")
+    Path,
+    typer.Option("--state", metavar="DIR", help="The folder of the queue, store and evidence."),
 ]
 Queue = Annotated[
     str | None,

@@ -31,7 +31,7 @@ from rowline.collector.store.store import store_url
 from rowline.emitters.storage import Storage, typed_location
 from rowline.emitters.table import Table
 from rowline.emitters.watch.cursors import FILE_NAME as CURSORS
-from rowline.emitters.watch.cursors import Cursors, _connect
+from rowline.emitters.watch.cursors import Cursors, connect
 from rowline.emitters.watch.rules import Rules
 from rowline.emitters.watch.sources import Failure, open_source
 from rowline.errors import RowlineError
@@ -109,12 +109,8 @@ def state(folder: Path) -> Checked:
 
 
 def cursors(url: str) -> Checked:
-
-    engine = _connect(Path(), url)
+    engine = connect(Path(), url)
     try:
-        # What follows such an @ is taken for the host, which is looked up and then quoted.
-        if "@" in url.partition("?")[2] or "@" in (engine.url.host or ""):
-            raise RowlineError("write an @ or ? inside a name or password as %40 or %3F")
         engine.connect().close()
     except SQLAlchemyError as error:
         cause = first_line(error)
