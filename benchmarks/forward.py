@@ -19,6 +19,7 @@ from rowline.collector.envelope import digest, read_envelope
 from rowline.collector.ledger import Ledger, Outcomes
 from rowline.collector.queues import READ_EVENTS
 from rowline.collector.routes import Filter, Route
+from rowline.collector.sinks import BatchSink
 from support.endpoint import Endpoint, wait_until
 from support.kafka import Kafka
 from support.processes import Process
@@ -47,6 +48,9 @@ class NullSink:
     def send(self, event):
         self.note([event])
 
+    def close(self):
+        pass
+
     def note(self, events):
         self.first = self.first or clocks()
         self.numbers += [event[_events.NUMBER] for event in events]
@@ -66,6 +70,7 @@ class NullBatchSink(NullSink):
 def forward(url, sink):
     """All that `rowline forward` does: checks, order, duplicates, checkpoints."""
     name = uuid.uuid4().hex
+    assert isinstance(sink, BatchSink) == isinstance(sink, NullBatchSink)
     with scratch() as state, Collector(state, url) as collector:
         route = Route(name, Filter(Address("null:")), sink)
         delivery = Delivery(route, collector.queue, state, Pace())
