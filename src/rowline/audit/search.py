@@ -32,10 +32,15 @@ _BOUNDED = ("int", "long", "date", "string")
 _TIE_BREAKERS = "\x7f\ufffd\U0010ffff"
 
 
+ReadRows = dict[object, list[pa.Table]]
+
+
 class Search:
     """Each file is looked into once, so steps must be asked for in order."""
 
-    def __init__(self, history: History, selection: Selection) -> None:
+    def __init__(self, history: History, selection: Selection, read: ReadRows) -> None:
+        """`read` remembers rows across searches: each is met as it arrives and as it leaves."""
+        self._read = read
         self._storage, self._columns = history.storage, history.columns
         self.selection = self._ids, self._conditions = selection
         self._sorted = [_in_order(each) for each in self._conditions]
@@ -80,9 +85,18 @@ class Search:
                 if positions and (found := positions & hits[side]):
                     if len(found) > MAX_ROWS:
                         raise RowlineError(TOO_MANY)
-                    moment = 2 * number + side
-                    images += read_images(self._storage, file, found, layout, self._columns, moment)
+                    for table in self._rows(file, found, layout):
+                        moments = pa.array(np.full(len(table), 2 * number + side))
+                        images.append(table.set_column(0, "moment", moments))
         return images
+
+    def _rows(self, file: DataFile, positions: BitMap64, layout: Layout) -> list[pa.Table]:
+        numbering = file.first_row_id, file.row_version, layout.lineage
+        place = file.location, numbering, id(layout.columns), tuple(positions)
+        if place not in self._read:
+            images = read_images(self._storage, file, positions, layout, self._columns, 0)
+            self._read[place] = list(images)
+        return self._read[place]
 
     def _nothing_carried_over(self, change: Change) -> None:
         """A new file stores only ids that left another, so here it can have ours only by birth."""

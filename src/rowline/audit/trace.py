@@ -12,7 +12,7 @@ from rowline.audit.history import History
 from rowline.audit.in_gaps import left_in_gaps
 from rowline.audit.lasting_ids import ids_hold, keeps_ids, numberings
 from rowline.audit.records import Records, explained
-from rowline.audit.search import MAX_ROWS, TOO_MANY, Search
+from rowline.audit.search import MAX_ROWS, TOO_MANY, ReadRows, Search
 from rowline.audit.story import Story
 from rowline.audit.where import Condition, Selection
 from rowline.emitters.change import Change, DataFile
@@ -46,6 +46,7 @@ class Trace:
         self._key_names = ", ".join(".".join(path) for path in self.key)
         keyed = {n for n, step in enumerate(history.steps) if not keeps_ids(history, step)}
         self._clues = Clues(keyed, numberings(history))
+        self._read: ReadRows = {}
         self._keys: list[Condition] = []
 
     def records(self) -> pa.Table:
@@ -73,7 +74,9 @@ class Trace:
             return found
         searches = {
             numbering: Search(
-                history, self._seed if keys is None else Selection(self._clues.ids[numbering], keys)
+                history,
+                self._seed if keys is None else Selection(self._clues.ids[numbering], keys),
+                self._read,
             )
             for numbering in set(self._clues.numberings)
         }
