@@ -3,6 +3,8 @@
 import itertools
 import os
 import resource
+import subprocess
+import sys
 import time
 
 import pytest
@@ -176,3 +178,15 @@ def test_a_wrong_state_folder_is_not_reported_as_empty(tmp_path, command):
     assert (done.returncode, done.stdout) == (1, b"")
     assert "typo" in done.stderr
     assert not (tmp_path / "typo").exists()
+
+
+def test_a_signal_just_before_the_server_runs_still_stops_it(tmp_path):
+    program = """
+import signal, uvicorn
+from rowline.cli import main
+run = uvicorn.Server.run
+uvicorn.Server.run = lambda *given: (signal.raise_signal(signal.SIGTERM), run(*given))
+main()
+"""
+    command = [sys.executable, "-c", program, "serve", "--port", "0", "--store", "none"]
+    assert subprocess.run(command, cwd=tmp_path, timeout=120).returncode == 0

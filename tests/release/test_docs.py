@@ -68,10 +68,13 @@ def in_shell(line, folder):
         (log := folder / "stderr.log").open("w") as errors,
         subprocess.Popen(["bash", "-o", "pipefail", "-c", line], stderr=errors, **options) as child,
     ):
-        if goes_on:
-            wait_until(lambda: "listening" in log.read_text() or child.poll() is not None, line)
-            child.send_signal(signal.SIGTERM)
-        output = child.communicate(timeout=300)[0]
+        try:
+            if goes_on:
+                wait_until(lambda: "listening" in log.read_text() or child.poll() is not None, line)
+                child.send_signal(signal.SIGTERM)
+            output = child.communicate(timeout=120)[0]
+        finally:
+            child.kill()
     assert child.returncode == 0, f"{line}\n{output}\n{log.read_text()}"
     return output
 

@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,7 +83,8 @@ class Listener:
                 except RowlineError as error:
                     log.error("intake_refusing", reason=str(error))
             with (
-                stop_signals() as stop,
+                # Until uvicorn has put in its own handlers, a signal must reach it through ours.
+                stop_signals(lambda: setattr(http, "should_exit", True)) as stop,
                 collector.forwarding(sinks) as deliveries,
                 running(watcher) if watcher else nullcontext(),
             ):
@@ -94,11 +95,16 @@ class Listener:
 
 
 @contextmanager
-def stop_signals() -> Iterator[threading.Event]:
+def stop_signals(also: Callable[[], None] = lambda: None) -> Iterator[threading.Event]:
     """SIGTERM and Ctrl-C set the event, and leave the process to drain."""
     stop = threading.Event()
     numbers = (signal.SIGTERM, signal.SIGINT)
-    before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
+
+    def heard(*_: object) -> None:
+        stop.set()
+        also()
+
+    before = [signal.signal(number, heard) for number in numbers]
     try:
         yield stop
     finally:
