@@ -1,6 +1,6 @@
 """The built package, installed outside the checkout as users would.
 
-The git URL gives what is committed. ROWLINE_TEST_ALL_INSTALLS=1 tries all eight ways, not just two.
+The git URL gives what is staged. ROWLINE_TEST_ALL_INSTALLS=1 tries all eight ways, not just two.
 """
 
 import itertools
@@ -43,14 +43,23 @@ def wheel(tmp_path_factory):
     return next(folder.glob("rowline-*.whl"))
 
 
+def git_url(folder):
+    """A repository of its own, since installers cannot fetch from a shallow clone."""
+    if not (REPOSITORY / ".git").exists():
+        pytest.skip("needs a git clone")
+    run("git", "checkout-index", "--all", f"--prefix={folder}/", cwd=REPOSITORY)
+    author = ["-c", "user.name=rowline", "-c", "user.email=rowline@example.com"]
+    for step in (["init"], ["add", "--force", "."], [*author, "commit", "--message=all"]):
+        run("git", *step, cwd=folder)
+    return f"git+{folder.as_uri()}"
+
+
 @pytest.fixture(scope="module", params=WAYS, ids="-".join)
 def home(request, wheel, tmp_path_factory):
     """A folder with rowline installed in `env`."""
     source, installer, age = request.param
     folder = tmp_path_factory.mktemp("home")
-    if source == "git" and not (REPOSITORY / ".git").exists():
-        pytest.skip("needs a git clone")
-    package = wheel if source == "wheel" else f"git+{REPOSITORY.as_uri()}"
+    package = wheel if source == "wheel" else git_url(folder / "repository")
     version = "3.11" if age == "oldest" else NEWEST
     own = sys.version.startswith(f"{version}.")
     python = sys.executable if own else from_conda(f"python={version}", "python")
