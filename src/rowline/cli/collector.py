@@ -21,6 +21,7 @@ from rowline.cli.listener import (
     TlsKey,
     stop_signals,
 )
+from rowline.cli.progress import spinner
 from rowline.cli.store_options import KeptStore, open_store, store_sink
 from rowline.errors import RowlineError
 
@@ -57,7 +58,9 @@ def send(
 
     from rowline.collector.send import send_files
 
-    structlog.get_logger().info("sent", events=send_files(files, sink or []))
+    with spinner("Sending"):
+        count = send_files(files, sink or [])
+    structlog.get_logger().info("sent", events=count)
 
 
 def serve(
@@ -167,7 +170,8 @@ def forward(
         if once:
             # Drain as after Ctrl-C, and leave with a status that says the work is unfinished.
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-            collector.forward(sink)
+            with spinner("Delivering"):
+                collector.forward(sink)
         elif metrics_port is None:
             with stop_signals() as stop, collector.forwarding(sink):
                 stop.wait()

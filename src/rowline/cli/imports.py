@@ -1,9 +1,8 @@
 """`rowline import`: Databricks' lineage, as OpenLineage events."""
 
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,6 +14,7 @@ from typer import Argument, Option
 
 from rowline.cli import options
 from rowline.cli.collector_options import DEFAULT_STATE
+from rowline.cli.progress import spinner
 from rowline.errors import RowlineError
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def import_(
             state = Path(stack.enter_context(TemporaryDirectory()))
         names = [route.name for route in routes] or [_STDOUT]
         journal = stack.enter_context(closing(Journal(state, names)))
-        with _progress() as show:
+        with spinner() as show:
             reading.into(journal, show)
         typer.echo(f"Read {_counted(journal.rows_read, 'row')}.", err=True)
         if routes:
@@ -151,7 +151,7 @@ def _deliver(journal: "Journal", routes: Sequence["Route"]) -> None:
 
     problems = []
     for route in routes:
-        with _progress() as show:
+        with spinner() as show:
             outcome = deliver(journal, route, lambda sent: show(f"Sent {sent:,} runs"))
         typer.echo(f"Sent {_counted(outcome.sent, 'run')} to {route.name}.", err=True)
         if outcome.rejected:
@@ -179,14 +179,3 @@ def _since(text: str | None) -> int:
 
 def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-@contextmanager
-def _progress() -> Iterator[_Progress]:
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-
-    with Console(stderr=True).status("") as status:
-        yield status.update

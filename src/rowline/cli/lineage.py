@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from rowline.cli.answers import GraphFormat, RowFormat, print_answers, print_graph, print_rows
 from rowline.cli.collector_options import DEFAULT_STATE, Sinks, State
+from rowline.cli.progress import spinner
 from rowline.cli.store_options import StoreUrl, open_store
 from rowline.errors import RowlineError
 
@@ -226,5 +227,6 @@ def rebuild(store: StoreUrl = None, state: State = DEFAULT_STATE) -> None:
 
     Example: rowline rebuild --store sqlite:lineage.db
     """
-    with open_store(store, state) as opened:
-        typer.echo(f"Rebuilt from {opened.rebuild():,} events.", err=True)
+    with open_store(store, state) as opened, spinner("Rebuilding"):
+        count = opened.rebuild()
+    typer.echo(f"Rebuilt from {count:,} events.", err=True)

@@ -39,6 +39,18 @@ def track(
         line.hide()
 
 
+@contextmanager
+def spinner(words: str = "") -> Iterator[Callable[[str], None]]:
+    """For work that has no items to count. What it gives changes the words."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status(words) as status:
+        yield status.update
+
+
 class _Line:
     def __init__(self, noun: str, total: Callable[[], int | None]) -> None:
         self.ended = threading.Event()

@@ -26,6 +26,7 @@ from rowline.cli.listener import (
     running,
     stop_signals,
 )
+from rowline.cli.progress import spinner
 from rowline.cli.store_options import KeptStore, open_store, store_sink
 from rowline.errors import RowlineError
 
@@ -229,10 +230,11 @@ def watch(
 def _once(watcher: "Watcher", collector: "Collector", sinks: Sequence[str]) -> None:
     # Drain as after Ctrl-C, and leave with a status that says the work is unfinished.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with collector.forwarding(sinks):
+    with collector.forwarding(sinks), spinner("Catching up"):
         problems = catch_up(watcher)
     if sinks:
-        collector.forward(sinks)
+        with spinner("Delivering"):
+            collector.forward(sinks)
     if problems:
         more = f" (and {len(problems) - 1} more; see `rowline status`)" if problems[1:] else ""
         raise RowlineError(problems[0] + more)
