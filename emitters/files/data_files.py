@@ -129,8 +129,11 @@ class _Parquet:
             for batch in coalesced(self._read(group, names, iter(sizes))):
                 yield start, batch.cast(_plain_schema(batch.schema)) if self._needs_cast else batch
                 start += batch.num_rows
-            if start != end:
-                raise ValueError("a row group is not as long as the footer says")
+                if wanted is not None and start < end and not wanted.range_cardinality(start, end):
+                    break
+            else:
+                if start != end:
+                    raise ValueError("a row group is not as long as the footer says")
 
     def _read(
         self, group: int, names: Sequence[str], sizes: Iterator[int]

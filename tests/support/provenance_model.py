@@ -87,6 +87,9 @@ class RandomQuery:
                 (f"= {value}", lambda v: v == value),
                 (f"IN ({value}, 1, 2)", lambda v: v in (value, 1, 2)),
                 (f"<= {value}", lambda v: v is not None and v <= value),
+                (f"< {value}", lambda v: v is not None and v < value),
+                (f"> {value}", lambda v: v is not None and v > value),
+                (f"BETWEEN 1 AND {value}", lambda v: v is not None and 1 <= v <= value),
             ]
         )
         sql = f"SELECT a AS k, k AS a, b + 1 AS b FROM {x.source} x WHERE x.{name} {test}"

@@ -116,7 +116,10 @@ def test_a_row_may_be_asked_for_by_its_wrong_value(shop):
     shop.write("totals", TOTALS, ["orders"])
     spoil(shop, "id = 2")
     shop.write("totals", TOTALS, ["orders"])
-    assert causes(shop, "totals", "total=10") == [("orders", "delete", "1", 2, True)]
+    assert causes(shop, "totals", "total=10") == [
+        ("orders", "delete", "1", 2, True),
+        ("totals", "update", "1", None, True),  # for its note that rows were paired by country
+    ]
 
 
 def test_a_table_that_is_emptied_and_filled_has_one_change(shop):
@@ -153,6 +156,27 @@ def test_with_no_key_at_all_an_update_is_said_to_be_in_two_halves(shop):
     records = shop.why("totals", "country=DE", changed=True)
     assert sorted(each["change"] for each in records) == ["delete", "insert"]
     assert "no row ids and no key" in records[0]["reason"]
+
+
+def test_a_key_that_was_guessed_is_named(shop):
+    shop.write("totals", TOTALS, ["orders"])
+    shop.table("orders").update({"amount": "5"}, predicate="id = 1")
+    shop.emit("orders")
+    shop.write("totals", TOTALS, ["orders"])
+    [record] = shop.why("totals", "country=DE", changed=True)
+    assert record["change"] == "update" and record["reason"].endswith("paired by id")
+
+
+def test_a_version_that_was_assumed_is_named(shop):
+    def add(number):
+        shop.write("orders", f"SELECT {number} AS id, 'FR' AS country, 1 AS amount", mode="append")
+
+    shop.write("totals", TOTALS, ["orders"])
+    racing = (lambda: (add(5), add(6)), lambda: add(7))
+    shop.write("totals", TOTALS, ["orders"], racing=racing)
+    own, *inserts = shop.why("totals", "country=FR", changed=True)
+    assert own["depth"] == 0 and "earliest that fits" in own["reason"]
+    assert [each["after"]["id"] for each in inserts] == [5, 6]
 
 
 def test_each_first_cause_has_its_commands(shop):

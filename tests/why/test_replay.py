@@ -1,8 +1,9 @@
 """The replay of one statement, against a model that keeps each row's sources as it computes it."""
 
+import contextlib
 import itertools
 import random
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import duckdb
 import pyarrow as pa
@@ -72,6 +73,40 @@ def test_the_sources_of_a_random_query_are_exactly_the_models(lake, seed):
         found = lake.sources(query.sql, integers(values for values, _ in wanted))
         assert {(each.basis, each.reason) for each in found} <= {("replayed", None)}, query.sql
         assert lake.positions(found) == {x for _, behind in wanted for x in behind}, query.sql
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "day >= DATE '2026-03-02' AND day < '2026-03-04'",
+        "day > '2026-03-01' AND day <= CAST('2026-03-03' AS DATE)",
+        "day BETWEEN '2026-03-02' AND '2026-03-03'",
+        "n > 1 AND n < 4 AND n < 99999999999",
+    ],
+)
+def test_files_outside_a_range_are_not_read(lake, tmp_path, condition):
+    days = pa.array([date(2026, 3, n) for n in range(1, 5)])
+    rows, path = pa.table({"day": days, "n": pa.array([1, 2, 3, 4], pa.int32())}), tmp_path / "days"
+    write_deltalake(path, rows, partition_by=["day"])
+    lake.tables["days"] = TableRows.of(TableScan(Table(path), statistics=True))
+    for file in path.glob("day=2026-03-0[14]/*"):
+        file.unlink()
+    [found] = lake.sources(f"SELECT sum(n) AS n FROM days WHERE {condition}", integers([[5]], "n"))
+    assert (found.basis, len(found.rows)) == ("replayed", 2)
+
+
+def test_a_process_is_used_again_only_if_it_did_not_fail_and_then_has_no_tables():
+    def ask(sql):
+        with Sandbox(60) as sandbox:
+            sandbox.begin()
+            sandbox.execute("CREATE TABLE t AS SELECT 1 AS n")
+            with contextlib.suppress(UnknowableError):
+                sandbox.query(sql)
+            return sandbox._worker
+
+    first = ask("FROM t")
+    assert ask("FROM t") is first and ask("FROM missing") is first
+    assert ask("FROM t") is not first
 
 
 def test_nearly_all_of_duckdbs_syntax_is_replayed(lake):

@@ -105,8 +105,8 @@ def _cause_lines(lake: "Lake", root: "Cause", where: list[str], flag: str) -> It
     for cause in root.all():
         if cause.depth:
             yield _INDENT * cause.depth + _because(lake, cause)
-        if cause.reason and cause.changes:
-            yield f"{_INDENT * (cause.depth + 1)}({cause.reason})"
+        if cause.notes and cause.changes:
+            yield f"{_INDENT * (cause.depth + 1)}({cause.notes})"
     first = [each for each in root.all() if each.is_first]
     if len(first) == 1 and first[0].depth and all(each.changes for each in root.all()):
         yield ""

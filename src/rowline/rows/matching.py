@@ -3,7 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from datetime import date
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -34,16 +35,16 @@ class FileMatcher:
         stored = columns.as_stored(schema)
         self._columns = [column_at(stored, each.path[:1]) for each in self._conditions]
         self._bounded = [
-            (column, values)
+            (column, sought)
             for column, each in zip(self._columns, self._conditions, strict=True)
-            if column.value_type in _TYPES_WITH_BOUNDS and (values := _sorted_values(each))
+            if column.value_type in _TYPES_WITH_BOUNDS and (sought := _sought(each))
         ]
 
     def may_match(self, file: DataFile) -> bool:
         """By the log alone."""
         return not any(map(_is_absent, self._columns, self._conditions)) and not any(
-            file.bounds and (bounds := file.bounds(column)) and _all_outside(values, *bounds)
-            for column, values in self._bounded
+            file.bounds and (bounds := file.bounds(column)) and sought.is_outside(*bounds)
+            for column, sought in self._bounded
         )
 
     def positions(self, storage: Storage, file: DataFile) -> BitMap64:
@@ -53,10 +54,10 @@ class FileMatcher:
             return found
         among = bitmaps.span(0, record_count(storage, file))
         with open_data_file(storage, file) as reader:
-            for column, values in self._bounded:
+            for column, sought in self._bounded:
                 [name] = stored_names([column], reader.schema)
                 for start, end, lowest, highest in (reader.bounds(name) if name else None) or ():
-                    if end > start and _all_outside(values, lowest, highest):
+                    if end > start and sought.is_outside(lowest, highest):
                         among.remove_range(start, end)
             for positions, arrays in project(reader, file, self._columns, among) if among else ():
                 pairs = zip(self._conditions, arrays, strict=True)
@@ -65,13 +66,39 @@ class FileMatcher:
         return found
 
 
-def _sorted_values(condition: Condition) -> list[Any] | None:
-    """Return the values in order, or None if min/max statistics cannot rule them out."""
+class _Sought(NamedTuple):
+    kind: type
+    values: list[Any]
+    """In order."""
+    ranges: Sequence[tuple[int, int]]
+
+    def is_outside(self, lowest: Any, highest: Any) -> bool:
+        """Whether nothing that is sought lies between these statistics."""
+        if {type(lowest), type(highest)} != {self.kind}:
+            return False
+        if any(a <= _ticks(highest) and _ticks(lowest) <= b for a, b in self.ranges):
+            return False
+        first = bisect_left(self.values, lowest)
+        if first == len(self.values):
+            return True
+        if isinstance(highest, str):
+            stem = highest.rstrip(_TIE_BREAKERS)
+            return bool(self.values[first][: len(stem)] > stem)
+        return bool(self.values[first] > highest)
+
+
+def _ticks(value: int | date) -> int:
+    return (value - date(1970, 1, 1)).days if isinstance(value, date) else value
+
+
+def _sought(condition: Condition) -> _Sought | None:
+    """None if min/max statistics cannot rule the values out."""
     kind = condition.values.type
-    ordered = pa.types.is_integer(kind) or pa.types.is_date(kind) or pa.types.is_large_string(kind)
-    if ordered and not condition.values.null_count:
+    tests = {int: pa.types.is_integer, date: pa.types.is_date, str: pa.types.is_large_string}
+    for own in (own for own, test in tests.items() if test(kind)):
         with suppress(ValueError, OverflowError):
-            return sorted(condition.values.to_pylist())
+            if not condition.values.null_count:
+                return _Sought(own, sorted(condition.values.to_pylist()), condition.ranges)
     return None
 
 
@@ -79,15 +106,3 @@ def _is_absent(column: Column, condition: Condition) -> bool:
     """Whether the table lacked the column then, so that it was null and cannot match."""
     unstored = column.stored_id is None and not column.stored_names
     return unstored and column.default is None and not condition.values.null_count
-
-
-def _all_outside(values: Sequence[Any], lowest: Any, highest: Any) -> bool:
-    if not (type(lowest) is type(highest) is type(values[0])):
-        return False
-    first = bisect_left(values, lowest)
-    if first == len(values):
-        return True
-    if isinstance(highest, str):
-        stem = highest.rstrip(_TIE_BREAKERS)
-        return bool(values[first][: len(stem)] > stem)
-    return bool(values[first] > highest)

@@ -16,11 +16,11 @@ from rowline.rows.images import SIDES
 
 
 class Condition(NamedTuple):
-    """The column at `path` must have one of the `values`, or a time in one of the `periods`."""
+    """The column at `path` must have one of the `values`, or lie in one of the `ranges`."""
 
     path: ColumnPath
     values: pa.Array
-    periods: Sequence[tuple[int, int]] = ()  # the first and the last tick of the column's unit
+    ranges: Sequence[tuple[int, int]] = ()  # the first and last integer, day or tick of a time
     # The same condition on each column that had this one's name at another time.
     namesakes: "Sequence[Condition]" = ()
 
@@ -28,9 +28,9 @@ class Condition(NamedTuple):
         return next((e for e in self.namesakes if schema and columns.has(schema, e.path)), self)
 
     def matches(self, column: pa.Array) -> NDArray[np.bool_]:
-        found = _is_in(column, self.values)
-        for first, last in self.periods:
-            ticks = column.view(pa.int64())
+        found = _is_in(column, self.values) if len(self.values) else np.zeros(len(column), np.bool_)
+        for first, last in self.ranges:
+            ticks = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
             within = pc.and_(pc.greater_equal(ticks, first), pc.less_equal(ticks, last))
             found |= np.asarray(within.fill_null(False))
         return found
@@ -46,14 +46,16 @@ class Condition(NamedTuple):
 
 def _is_in(column: pa.Array, values: pa.Array) -> NDArray[np.bool_]:
     """Integers that lie close together, as keys do, are looked up ten times faster than hashed."""
-    if (
-        pa.types.is_integer(values.type)
-        and len(values)
-        and not (values.null_count or column.null_count)
-    ):
+    if pa.types.is_integer(values.type) and not (values.null_count or column.null_count):
         numbers = values.to_numpy()
-        if int(numbers.max()) - int(numbers.min()) < 256 * len(column):
-            return np.isin(column.to_numpy(), numbers, kind="table")
+        lowest = int(numbers.min())
+        if (span := int(numbers.max()) - lowest + 1) <= 256 * len(column):
+            table = np.zeros(span + 1, np.bool_)
+            table[np.subtract(numbers, lowest, dtype=np.int64)] = True
+            # A value below the lowest wraps around, and so lies past the end, as a high one does.
+            offsets = np.subtract(column.to_numpy(), lowest, dtype=np.int64).view(np.uint64)
+            np.minimum(offsets, span, out=offsets)
+            return np.asarray(table.take(offsets.view(np.int64)))
     return np.array(pc.is_in(column, values))
 
 

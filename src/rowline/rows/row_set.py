@@ -19,6 +19,9 @@ from rowline.rows.images import read_with_ids
 from rowline.rows.row_filter import Condition
 from rowline.rows.scan import TableScan, thread_count
 
+# By column, its lowest and highest integer, or its first and last day since 1970.
+Ranges = Mapping[str, tuple[int, int]]
+
 
 class RowSet:
     """The rows are numbered from 0, file by file."""
@@ -65,7 +68,7 @@ class RowSet:
         return UnifiedSchema([tuple(each for each in columns if each.name in names) or columns[:1]])
 
     def pick(self, numbers: NDArray[np.int64]) -> "RowSet":
-        ordered = np.unique(numbers)
+        ordered = np.sort(numbers)
         ends = np.searchsorted(ordered, self._starts)
         parts = []
         for place, (file, positions) in enumerate(self.parts):
@@ -111,10 +114,13 @@ class TableRows:
         other._added = reduce(or_, added, self._nothing)
         return other
 
-    def matching(self, values: Mapping[str, pa.Array]) -> RowSet:
-        """The scan's rows that have one of the values in each of these columns."""
+    def matching(self, values: Mapping[str, pa.Array], ranges: Ranges | None = None) -> RowSet:
+        """The scan's rows that have one of the values in each column, and lie in all the ranges."""
         if not self._scan or not all(map(len, values.values())):
             return self._added
         conditions = [Condition((name,), own) for name, own in values.items()]
+        for name, ends in (ranges or {}).items():
+            no_values = pa.array([], self.columns.type.field(name).type)
+            conditions.append(Condition((name,), no_values, [ends]))
         found = self._nothing.with_parts(self._scan.also_filtered_by(conditions).positions())
         return (found - self._removed) | self._added

@@ -78,7 +78,7 @@ def _as_values(value: Any) -> list[Any]:
 def _condition(columns: UnifiedSchema, path: ColumnPath, values: Sequence[Any]) -> Condition:
     """A value must fit the type of the column, or that of an earlier column of the same name."""
     found: dict[ColumnPath, list[pa.Scalar]] = {each: [] for each in columns.with_namesakes([path])}
-    periods: dict[ColumnPath, list[tuple[int, int]]] = defaultdict(list)
+    ranges: dict[ColumnPath, list[tuple[int, int]]] = defaultdict(list)
     for value in values:
         errors = []
         for each, scalars in found.items():
@@ -88,12 +88,12 @@ def _condition(columns: UnifiedSchema, path: ColumnPath, values: Sequence[Any]) 
                 errors.append(error)
             else:
                 scalars += [item for item in parsed if isinstance(item, pa.Scalar)]
-                periods[each] += [item for item in parsed if isinstance(item, tuple)]
+                ranges[each] += [item for item in parsed if isinstance(item, tuple)]
         if len(errors) == len(found):
             raise errors[0]
     kinds = {each: arrow_type(column_at(columns.all, each)) for each in found}
     own, *namesakes = (
-        Condition(each, pa.array(scalars, kinds[each]), periods[each])
+        Condition(each, pa.array(scalars, kinds[each]), ranges[each])
         for each, scalars in found.items()
         if not (pa.types.is_nested(kinds[each]) or pa.types.is_null(kinds[each]))
     )

@@ -109,6 +109,14 @@ class Reduction(NamedTuple):
     filters: tuple[LeafColumn, ...]
 
 
+class Range(NamedTuple):
+    """Integers, or dates as days since 1970. Both ends are included, and None is no end."""
+
+    of_dates: bool
+    lowest: int | None
+    highest: int | None
+
+
 @dataclass
 class Plan:
     leaves: list[Leaf] = field(default_factory=list)
@@ -116,6 +124,7 @@ class Plan:
     reductions: list[Reduction] = field(default_factory=list)
     constants: list[tuple[LeafColumn, list[int | str]]] = field(default_factory=list)
     """The values that a WHERE clause allows for a column."""
+    ranges: list[tuple[LeafColumn, Range]] = field(default_factory=list)
     deciding: set[LeafColumn] = field(default_factory=set)
     """The columns that decide which rows there are."""
     clock_decides: bool = False

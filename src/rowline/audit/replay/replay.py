@@ -134,11 +134,11 @@ class Replay:
     def _replayed(self, wanted: RowSet, sandbox: Sandbox) -> tuple[list[Sources], RowSet]:
         sandbox.begin()
         loaded = {}
-        for leaf, rows, _ in self._narrowed(wanted):
-            loaded[leaf] = rows
-            _load(sandbox, leaf.name, rows, {name: name for name in sorted(leaf.columns)})
+        for each in self._narrowed(wanted):
+            loaded[each.leaf], names = each.rows, {name: name for name in each.leaf.columns}
+            _load(sandbox, each.leaf.name, each.rows, names, each.read())
         stored = {str(self._stored_names[name]): name for name in self._checked}
-        _load(sandbox, check.STORED, wanted, stored)
+        _load(sandbox, check.STORED, wanted, stored, wanted.read(wanted.selected(stored)))
         for stage in self.plan.stages:
             sandbox.execute(f"CREATE TABLE {stage.name} AS {stage.sql}")
         computed = [name for name in self._checked if not self._outputs[name].domain]
@@ -174,11 +174,12 @@ class Replay:
         if any(each.by_row for each in found) and not any(each.rows for each in found):
             yield from _unknown(self.plan.leaves, f"{reason}, and no source row has its keys")
             return
-        for leaf, rows, by_row in found:
-            if not by_row:
-                yield from _unknown([leaf], f"{reason}, and no key passes through from this table")
-            elif rows:
-                yield Sources(leaf.table, rows, SUPERSET, reason)
+        for each in found:
+            if not each.by_row:
+                no_key = f"{reason}, and no key passes through from this table"
+                yield from _unknown([each.leaf], no_key)
+            elif each.rows:
+                yield Sources(each.leaf.table, each.rows, SUPERSET, reason)
 
 
 def _unknown(leaves: Iterable[Leaf], reason: str) -> Iterator[Sources]:
@@ -198,13 +199,15 @@ def _places(outputs: list[str], query: RowQuery, columns: list[str]) -> dict[str
     return {by_lower[name]: place for name, place in places if name in by_lower}
 
 
-def _load(sandbox: Sandbox, table: str, rows: RowSet, names: Mapping[str, str]) -> None:
+def _load(
+    sandbox: Sandbox, table: str, rows: RowSet, names: Mapping[str, str], read: Iterable[pa.Table]
+) -> None:
     """The rows' numbers go in a column that is named as the table is."""
     columns = rows.selected(names)
     fields = [field.with_name(names[field.name]) for field in columns.type if names]
     schema = pa.schema([(table, pa.int64()), *fields])
     batches = (
         pa.table([batch["n"], *(batch["values"].flatten() if names else ())], schema=schema)
-        for batch in rows.read(columns)
+        for batch in read
     )
     sandbox.load(quoted(table), schema, batches)

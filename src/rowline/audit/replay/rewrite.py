@@ -8,6 +8,7 @@ from sqlglot import exp
 from rowline._core.errors import UnknowableError
 from rowline.audit.replay import syntax
 from rowline.audit.replay.binding import CLOCK, BoundQuery
+from rowline.audit.replay.constants import allowed_ranges, allowed_values
 from rowline.audit.replay.plan import (
     Frame,
     Leaf,
@@ -218,7 +219,9 @@ class _Select:
 
     def _add_reductions(self) -> None:
         for condition, only_into in syntax.filters(self._select):
-            column, constants = syntax.allowed_values(condition)
+            for compared, allowed in allowed_ranges(condition):
+                self._plan.ranges += ((x, allowed) for x in self._own_filters(compared, only_into))
+            column, constants = allowed_values(condition)
             for target in self._own_filters(column, only_into):
                 self._plan.constants.append((target, constants))
             if isinstance(condition, exp.EQ):

@@ -1,6 +1,7 @@
 """What runs in the sandbox's process. Each function is a generator, as a worker's must be."""
 
 import resource
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
@@ -45,12 +46,20 @@ def start() -> Iterator[None]:
     yield
 
 
-def reset() -> Iterator[None]:
+def reset(spill_folder: str) -> Iterator[None]:
+    tempfile.tempdir = spill_folder
     limit = min([MEMORY_BYTES, *address_limits()])
     resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
     _stack.close()
     _databases[:] = [_stack.enter_context(open_database("the replay"))]
     _databases[0].execute(_SETTINGS)
+    yield
+
+
+def close() -> Iterator[None]:
+    _stack.close()
+    _databases.clear()
+    pa.default_memory_pool().release_unused()
     yield
 
 

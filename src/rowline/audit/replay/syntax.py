@@ -165,18 +165,6 @@ def filters(select: exp.Select) -> Iterator[tuple[exp.Expr, str | None]]:
             yield from ((each, table) for each in _conjuncts(join.args.get("on")))
 
 
-def allowed_values(condition: exp.Expr) -> tuple[exp.Expr | None, list[int | str]]:
-    """The column and the values of `column = 1` or `column IN ('a', 'b')`."""
-    if not isinstance(condition, exp.EQ | exp.In):
-        return None, []
-    values = [condition.expression] if isinstance(condition, exp.EQ) else condition.expressions
-    if values and all(each.is_string for each in values):
-        return condition.this, [each.name for each in values]
-    if values and all(isinstance(x, exp.Literal) and x.is_int and len(x.name) < 19 for x in values):
-        return condition.this, [int(each.name) for each in values]
-    return None, []
-
-
 class SubqueryUse(NamedTuple):
     compared: list[exp.Expr]
     """The left side of its IN."""

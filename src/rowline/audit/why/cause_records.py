@@ -33,18 +33,18 @@ def change_records(lake: Lake, cause: Cause) -> Iterator[pa.Table]:
     for pairs in cause.changes.pairs():
         is_paired = cause.changes.counts()["updated"]
         basis = "row-id" if not pairs["rowId"].null_count else "key" if is_paired else "files"
-        yield builder.finish(builder.annotate(pairs, index, basis, reason=cause.reason))
+        yield builder.finish(builder.annotate(pairs, index, basis, reason=cause.notes))
 
 
 def records(lake: Lake, root: Cause) -> Iterator[pa.Table]:
-    """Nearest first. The row's own change is among them only if it is the first cause."""
+    """Nearest first. The row's own change is among them only as a first cause, or for its notes."""
     for cause in sorted(root.all(), key=lambda each: each.depth):
         shared = {"depth": cause.depth, "table": cause.table.name, "path": cause.table.path}
         shared |= {"certain": cause.is_certain, "firstCause": cause.is_first}
         if not cause.changes:
             gap = shared | {"change": "gap", "basis": "unknown", "reason": cause.reason}
             yield pa.Table.from_pylist([gap], SCHEMA)
-        elif cause.depth or cause.is_first:
+        elif cause.depth or cause.is_first or cause.notes:
             for table in change_records(lake, cause):
                 rows = list(
                     as_json(table.select([*SIDES, "missing"]), cause.changes.history.columns.all)

@@ -13,7 +13,7 @@ from rowline._core.arguments import Where
 from rowline._core.errors import UnknowableError
 from rowline.audit.history import History
 from rowline.audit.replay.replay import REPLAYED, UNKNOWN
-from rowline.audit.why.hop import NO_RUN, Hop
+from rowline.audit.why.hop import EARLIEST_VERSION, NO_RUN, Hop
 from rowline.audit.why.hops import hops, open_hop
 from rowline.audit.why.lake import Lake, Version, in_plain_words
 from rowline.audit.why.last_change import last_change
@@ -38,6 +38,20 @@ class Cause:
     causes: "list[Cause]" = field(default_factory=list)
     is_first: bool = False
     """Nothing upstream explains it."""
+    assumed: Collection[str] = ()
+    """The sources whose version its run, or the one before, did not report."""
+
+    @property
+    def notes(self) -> str | None:
+        """The reason, and whatever was assumed."""
+        key = ", ".join(self.changes.guessed_key) if self.changes else None
+        assumed = ", ".join(sorted(self.assumed))
+        notes = [
+            self.reason,
+            key and f"with no row ids and no key, rows were paired by {key}",
+            assumed and f"{EARLIEST_VERSION}: {assumed}",
+        ]
+        return "; ".join(each for each in notes if each) or None
 
     @property
     def commit(self) -> Commit:
@@ -88,7 +102,10 @@ class CauseFinder:
         adds_to_old = bool(query and {name.lower() for name in columns} <= query.accumulates)
         parent = changes.history.steps[changes.write.first_index].commit.parent_version
         old = [] if adds_to_old else list(hops(lake, Version(table, parent), changes.old_rows))
-        found = False
+        found, cause.assumed = (
+            False,
+            {x for hop, _ in [*old, *new] if hop for x in hop.assumed_sources},
+        )
         for source in _inputs([each for each, _ in new] or [hop]):
             start = self._read_before(changes, table, source.table, old)
             for each, own in self._changes_in(source, start, old, new, columns, cause):

@@ -22,6 +22,7 @@ from rowline.store.queries.origins import Origin
 from rowline.store.records import Node
 
 NO_RUN = "the store knows no run that made this commit"
+EARLIEST_VERSION = "no version was reported, so the earliest that fits is given"
 
 
 class Hop:
@@ -70,6 +71,11 @@ class Hop:
         # A job that reads a table more often than it lists it may have asked for other versions.
         found = dict.fromkeys([*self.versions.values(), *listed])
         return [each for each in found if each.table.id != self._table.id]
+
+    @property
+    def assumed_sources(self) -> set[str]:
+        """The names of the inputs whose versions the run did not report."""
+        return {each.table.name for each in self.inputs if each.table.id in self._assumed}
 
     @cached_property
     def _stored_names(self) -> dict[str, str | None]:
@@ -141,8 +147,8 @@ class Hop:
     def _notes(self, replay: Replay) -> Iterator[str]:
         if replay.unchecked:
             yield f"left out of the check: {', '.join(replay.unchecked)}"
-        if names := sorted({x.table.name for x in self.inputs if x.table.id in self._assumed}):
-            yield f"no version was reported, so the earliest that fits is given: {', '.join(names)}"
+        if names := sorted(self.assumed_sources):
+            yield f"{EARLIEST_VERSION}: {', '.join(names)}"
         if replay.reads_zoned_times:
             yield "the run's time zone was taken to be UTC"
         if replay.plan.clock_decides:

@@ -50,6 +50,8 @@ class NetChanges(NamedTuple):
     after: NDArray[np.int64]
     hides_updates: bool = False
     """With no row ids and no key, a deleted or an inserted row may be half of an update."""
+    guessed_key: Sequence[str] = ()
+    """The columns that were taken for a key, if they paired any rows."""
 
     @property
     def history(self) -> History:
@@ -101,7 +103,7 @@ def net_changes(write: Write, sought: Sought, key: Keys) -> NetChanges:
     """The changes to the sought rows. A row is followed by its id, its key or its values."""
     left, arrived = write.moved_rows()
     before = after = np.zeros(0, np.int64)
-    lacks_key = False
+    lacks_key, guessed = False, list[str]()
     if (left or arrived) and any([*sought.old, *sought.new]):
         sets = [*sought.old, left, arrived, *sought.new]
         columns = UnifiedSchema(each.layout.columns for each in sets)
@@ -122,12 +124,15 @@ def net_changes(write: Write, sought: Sought, key: Keys) -> NetChanges:
             is_whole = all(len(path) == 1 for path in key.given)
             needs_key = _both_sides_have_strangers(database, own(None))
             given = [path[0] for path in key.given if is_whole]
-            keys = list(filter(None, map(own, (given, key.guess() if needs_key else []))))
+            guessed = key.guess() if needs_key else []
+            keys = list(filter(None, map(own, (given, guessed))))
             lacks_key = needs_key and not keys and not left.layout.lineage
             _choose(database, len(sought.old), own(sought.read), keys)
-            before, after = _pair(database, keys, own(None), own(sought.bearing))
+            before, after, used = _pair(database, keys, own(None), own(sought.bearing))
+            if own(guessed) not in used or own(guessed) == own(given):
+                guessed = []
     hides_updates = lacks_key and bool(_NONE in before or _NONE in after)
-    return NetChanges(write, left, arrived, before, after, hides_updates)
+    return NetChanges(write, left, arrived, before, after, hides_updates, guessed)
 
 
 def _both_sides_have_strangers(database: "DuckDBPyConnection", every: list[str]) -> bool:
@@ -166,29 +171,30 @@ def _choose(
 
 def _pair(
     database: "DuckDBPyConnection", keys: list[list[str]], every: list[str], bearing: list[str]
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+) -> tuple[NDArray[np.int64], NDArray[np.int64], list[list[str]]]:
+    """The rows' numbers before and after, and those of the keys that paired any."""
     database.execute("CREATE TABLE pairs (before BIGINT, after BIGINT, differs BOOLEAN)")
 
-    def pair_by(columns: list[str], only: str = "TRUE") -> None:
+    def pair_by(columns: list[str], only: str = "TRUE") -> int:
         window = f"(PARTITION BY {', '.join(['side', *columns])})"
         rows = f"""SELECT *, row_number() OVER {window} AS place, count(*) OVER {window} AS equals
             FROM chosen"""
-        database.execute(f"""
+        [(count,)] = database.execute(f"""
             INSERT INTO pairs SELECT b.n, a.n, NOT ({_same("b", "a", bearing)})
             FROM ({rows}) b JOIN ({rows}) a ON {_same("b", "a", [*columns, "place"])}
-            WHERE b.side = {BEFORE} AND a.side = {AFTER} AND {only}""")
+            WHERE b.side = {BEFORE} AND a.side = {AFTER} AND {only}""").fetchall()
         for side, name in enumerate(("before", "after")):
             database.execute(
                 f"DELETE FROM chosen WHERE side = {side} AND n IN (SELECT {name} FROM pairs)"
             )
+        return int(count)
 
     pair_by(["id"], "b.id IS NOT NULL")
     pair_by(every)
-    for key in keys:
-        pair_by(key, "b.equals = 1 AND a.equals = 1")
+    used = [key for key in keys if pair_by(key, "b.equals = 1 AND a.equals = 1")]
     pair_by(bearing)
     found = database.sql(f"""
         SELECT before, after FROM pairs WHERE differs
         UNION ALL SELECT n, {_NONE} FROM chosen WHERE side = {BEFORE}
         UNION ALL SELECT {_NONE}, n FROM chosen WHERE side = {AFTER} ORDER BY ALL""").fetchnumpy()
-    return np.asarray(found["before"], np.int64), np.asarray(found["after"], np.int64)
+    return np.asarray(found["before"], np.int64), np.asarray(found["after"], np.int64), used
