@@ -18,6 +18,7 @@ from rowline.collector.delivery.state import DeliveryState, Outcomes, SinkTotals
 from rowline.collector.queues import READ_BYTES, READ_EVENTS, Queue, lag_of
 from rowline.collector.queues.embedded import FILE_NAME, EmbeddedQueue
 from rowline.facets.envelope import read_envelope
+from rowline.facets.masking import with_sql_masked
 
 DEFAULT_MAX_QUEUE_BYTES = 10 * 10**9
 STUCK_SECONDS = 30.0
@@ -48,7 +49,9 @@ class Collector:
         *,
         max_queue_bytes: int = DEFAULT_MAX_QUEUE_BYTES,
         backoff: Backoff | None = None,
+        mask_sql: bool = False,
     ) -> None:
+        self._mask_sql = mask_sql
         self._folder = Path(state)
         self._backoff = backoff or Backoff()
         with ExitStack() as stack:
@@ -61,11 +64,11 @@ class Collector:
         return bool(queue) or (state / FILE_NAME).exists()
 
     @classmethod
-    def existing(cls, state: Path, queue: str | None) -> Self:
+    def existing(cls, state: Path, queue: str | None, *, mask_sql: bool = False) -> Self:
         """Open a queue that exists already, so that a mistyped folder gets no empty queue."""
         if not cls.exists(state, queue):
             raise RowlineError(f"{state} holds no queue; give the collector's --state or --queue")
-        return cls(state, queue)
+        return cls(state, queue, mask_sql=mask_sql)
 
     def _open_queue(self, url: str | None, max_bytes: int) -> Queue:
         if not url:
@@ -99,16 +102,20 @@ class Collector:
                 count, size = count + 1, size + len(event)
                 if len(batch) >= READ_EVENTS or size >= READ_BYTES:
                     full, batch, size = batch, [], 0
-                    self.queue.put(full)
+                    self.put_checked(full)
         finally:
             if batch:
-                self.queue.put(batch)
+                self.put_checked(batch)
         return count
+
+    def put_checked(self, events: Sequence[bytes]) -> None:
+        """Queue events whose envelopes have been read, all or none."""
+        self.queue.put(list(map(with_sql_masked, events)) if self._mask_sql else events)
 
     @contextmanager
     def forwarding(self, sinks: Sequence[str]) -> Iterator[list[Forwarder]]:
         """Deliver to the sink URLs in the background, and drain at the end."""
-        with open_routes(sinks) as routes:
+        with open_routes(sinks, mask_sql=self._mask_sql) as routes:
             names = [route.name for route in routes]
             # Register them together, or the first could trim events that the second has not read.
             self.queue.register(names)

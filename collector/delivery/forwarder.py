@@ -182,6 +182,8 @@ class _DeliveryLoop:
                     return
 
     def _add_to_buffer(self, records: list[QueueRecord]) -> None:
+        if self._route.mask_sql:  # for what was queued earlier, or by another process
+            records = [x._replace(event=x.event and self._route.as_sent(x.event)) for x in records]
         digests = [digest(record.event or b"") for record in records]
         seen = self._state.seen(self._route.name, digests)
         entries = []

@@ -10,6 +10,7 @@ from rowline._core.errors import RowlineError
 from rowline._core.http import TIMEOUT_SECONDS
 from rowline.collector.sinks import Sink, open_sink
 from rowline.facets.envelope import Envelope
+from rowline.facets.masking import with_sql_masked
 
 _COMMIT_KINDS = ("data", "maintenance", "backfill", "metadata", "rollback", "gap")
 
@@ -58,17 +59,23 @@ class Route:
     sink: Sink
     timeout: float = TIMEOUT_SECONDS
     """How many seconds the sink may take to answer."""
+    mask_sql: bool = False
+
+    def as_sent(self, event: bytes) -> bytes:
+        return with_sql_masked(event) if self.mask_sql else event
 
 
 @contextmanager
-def open_routes(urls: Sequence[str]) -> Iterator[list[Route]]:
+def open_routes(urls: Sequence[str], *, mask_sql: bool = False) -> Iterator[list[Route]]:
     routes: list[Route] = []
     with ExitStack() as stack:
         for address in map(Address, urls):
             if any(route.name == address.name for route in routes):
                 raise address.error("two sinks have this name; give one the option name=NAME")
             routes.append(
-                Route(address.name, Filter(address), open_sink(address), _timeout(address))
+                Route(
+                    address.name, Filter(address), open_sink(address), _timeout(address), mask_sql
+                )
             )
             stack.callback(routes[-1].sink.close)
         yield routes

@@ -18,7 +18,7 @@ _BUFFERED_EVENTS = 64
 _LISTED_REJECTIONS = 10
 
 
-def send(events: Iterable[bytes], sinks: Sequence[str]) -> int:
+def send(events: Iterable[bytes], sinks: Sequence[str], *, mask_sql: bool = False) -> int:
     """Send the events, in order, to each sink URL, and return how many there were.
 
     A sink goes on after an event that it rejects, and is given up when retries do not help. The
@@ -27,7 +27,7 @@ def send(events: Iterable[bytes], sinks: Sequence[str]) -> int:
     if not sinks:
         raise RowlineError("no sink to send to; give one with --sink URL")
     count = 0
-    with open_routes(sinks) as routes:
+    with open_routes(sinks, mask_sql=mask_sql) as routes:
         threads = [_SinkThread(route) for route in routes]
         try:
             for count, event in enumerate(events, 1):
@@ -48,13 +48,13 @@ def send(events: Iterable[bytes], sinks: Sequence[str]) -> int:
     return count
 
 
-def send_files(files: Sequence[str], sinks: Sequence[str]) -> int:
+def send_files(files: Sequence[str], sinks: Sequence[str], *, mask_sql: bool = False) -> int:
     """As `send`, but no file may be a sink too: it would grow until the disk is full."""
     written = [sink_path(address) for address in map(Address, sinks) if address.scheme == "file"]
     for file in files:
         if Path(file).is_file() and any(p.is_file() and p.samefile(file) for p in written):
             raise RowlineError(f"{file} is also a sink; send it to other sinks only")
-    return send(read_events(files), sinks)
+    return send(read_events(files), sinks, mask_sql=mask_sql)
 
 
 def _dispatch(number: int, event: bytes, threads: list["_SinkThread"]) -> None:
@@ -64,7 +64,7 @@ def _dispatch(number: int, event: bytes, threads: list["_SinkThread"]) -> None:
         raise EnvelopeError(f"event {number}: {error}") from None
     for thread in threads:
         if thread.route.filter.admits(envelope):
-            thread.pending.put((number, event))
+            thread.pending.put((number, thread.route.as_sent(event)))
 
 
 def _finish(threads: list["_SinkThread"]) -> str:

@@ -162,6 +162,14 @@ class DeliveryState:
             raise RowlineError(f"there is no dead letter {letter_id}; see `rowline dlq list`")
         return bytes(row[0])
 
+    def replace_dead_letter(self, letter_id: int, reason: str, event: bytes) -> None:
+        query = "UPDATE dead_letters SET reason = ?, event = ? WHERE id = ?"
+        with self._database.writing() as sql:
+            sql.execute(query, (reason, event, letter_id))
+
+    def compact(self) -> None:
+        self._database.compact()
+
     def record_replay(self, letter_id: int) -> None:
         """Remove a letter that its sink has now taken, and count it as delivered."""
         with self._database.writing() as sql:

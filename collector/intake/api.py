@@ -5,7 +5,7 @@ import gzip
 import io
 import itertools
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 import structlog
 from prometheus_client import CollectorRegistry, Counter
@@ -18,7 +18,6 @@ from starlette.types import Receive, Scope, Send
 from rowline._core.errors import RowlineError
 from rowline.collector.intake.access import AccessTokens
 from rowline.collector.intake.event_files import array_elements
-from rowline.collector.queues import Queue
 from rowline.facets.envelope import MAX_EVENT_BYTES, TOO_LARGE, EnvelopeError, read_envelope
 
 MAX_BATCH_EVENTS = 10_000
@@ -35,6 +34,10 @@ def unavailable(reason: str) -> HTTPException:
     return HTTPException(503, reason, {"Retry-After": "5"})
 
 
+Put = Callable[[Sequence[bytes]], None]
+"""Queues the events, and returns once all are durable."""
+
+
 class IntakeMetrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, help_text: str, *labels: str) -> Counter:
@@ -48,8 +51,8 @@ class IntakeMetrics:
 class _GroupCommit:
     """Requests that arrive during a write to the queue are written together in the next one."""
 
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
+    def __init__(self, put: Put) -> None:
+        self._put = put
         self._waiting: list[tuple[list[bytes], asyncio.Future[bool]]] = []
         self._writer: asyncio.Task[None] | None = None
         self._problem: str | None = None
@@ -67,7 +70,7 @@ class _GroupCommit:
             group, self._waiting = self._waiting, []
             problem = None
             try:
-                await asyncio.to_thread(self._queue.put, [e for events, _ in group for e in events])
+                await asyncio.to_thread(self._put, [e for events, _ in group for e in events])
             except RowlineError as error:
                 problem = str(error)
             except Exception as error:
@@ -116,8 +119,8 @@ class _AsgiRoute:
 
 
 class Intake:
-    def __init__(self, queue: Queue, access: AccessTokens, metrics: IntakeMetrics) -> None:
-        self._group_commit = _GroupCommit(queue)
+    def __init__(self, put: Put, access: AccessTokens, metrics: IntakeMetrics) -> None:
+        self._group_commit = _GroupCommit(put)
         self._access = access
         self._metrics = metrics
         self._timeouts = _BodyTimeouts()

@@ -39,7 +39,8 @@ class EmbeddedQueue:
     def __init__(self, state: Path, max_bytes: int) -> None:
         self._folder = state
         self._max_bytes = max_bytes
-        self._database = SqliteFile(state / FILE_NAME, _FORMAT, _SCHEMA)
+        self.file = state / FILE_NAME
+        self._database = SqliteFile(self.file, _FORMAT, _SCHEMA)
 
     def put(self, events: Sequence[bytes]) -> None:
         size = sum(map(len, events))
@@ -123,6 +124,23 @@ class EmbeddedQueue:
         while position < end and (records := _records_from(self._database, position)):
             yield [each.event for each in records if each.event and each.offset < end]
             position = records[-1].offset + 1
+
+    def held_events(self) -> Iterator[tuple[int, bytes]]:
+        """Each with its position."""
+        position, end = 0, self.end()[0]
+        while position < end and (records := _records_from(self._database, position)):
+            yield from ((each.offset, each.event) for each in records if each.event)
+            position = records[-1].offset + 1
+
+    def replace(self, position: int, event: bytes) -> None:
+        """Nothing happens if it has been trimmed."""
+        size = "coalesce((SELECT ? - length(event) FROM events WHERE position = ?), 0)"
+        with self._database.writing() as sql:
+            sql.execute(f"UPDATE extent SET bytes = bytes + {size}", (len(event), position))
+            sql.execute("UPDATE events SET event = ? WHERE position = ?", (event, position))
+
+    def compact(self) -> None:
+        self._database.compact()
 
     def move_cursor(self, sink: str, position: int) -> None:
         with self._database.writing() as sql:

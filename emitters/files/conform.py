@@ -105,13 +105,13 @@ class Conformer(NamedTuple):
                 value = self.partition[key]
                 if column.value_type == "binary" and not self.by_spark:
                     value = _unescaped(value)
-                return _constant(value, column, length)
+                return constant(value, column, length)
         if array is not None:
             return self._stored(array, column)
         if column.value_type == "struct" and column.default is not None:
             parts = [self._field(None, each, length) for each in column.fields]
             return pa.StructArray.from_arrays(parts, fields=list(arrow_type(column)))
-        return _constant(column.default, column, length)
+        return constant(column.default, column, length)
 
     def _stored(self, array: pa.Array, column: Column) -> pa.Array:
         target = arrow_type(column)
@@ -177,7 +177,7 @@ def _widened(array: pa.Array, target: pa.DataType) -> pa.Array:
     return array.cast(target)
 
 
-def _constant(value: Any, column: Column, length: int) -> pa.Array:
+def constant(value: Any, column: Column, length: int) -> pa.Array:
     """A partition value or a default. It is written in the column's type of that time."""
     target = arrow_type(column)
     if value is None:

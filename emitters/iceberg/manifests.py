@@ -3,9 +3,10 @@
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from functools import partial
+from typing import IO, Any, NamedTuple, TypeVar
 
 import fastavro
 
@@ -14,6 +15,8 @@ from rowline.emitters.files.avro_records import read_records, with_edited_schema
 from rowline.emitters.iceberg.metadata import Snapshot
 from rowline.emitters.iceberg.paths import Relocation, path_key
 from rowline.emitters.storage import Storage
+
+Parsed = TypeVar("Parsed")
 
 DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
 UNKNOWN_COUNT = -1
@@ -92,18 +95,9 @@ class Manifests:
             data = self._storage.read(location)
             refuse_encrypted(data)
             with decoding("manifest", location):
-                self._manifests[listed] = self._parse(data, listed)
+                parse = partial(_parse_manifest, listed=listed, statistics=self._statistics)
+                self._manifests[listed] = parse_avro(data, parse)
         return self._manifests[listed]
-
-    def _parse(self, data: bytes, listed: ManifestFile) -> Manifest:
-        try:
-            return _parse_manifest(io.BytesIO(data), listed, self._statistics)
-        except (ValueError, LookupError, EOFError):
-            if not re.search(_FIXED, data):
-                raise
-        # Against its own schema, Iceberg's Java library puts a length before a fixed value.
-        mended = with_edited_schema(io.BytesIO(data), _FIXED, b'"bytes"')
-        return _parse_manifest(mended, listed, self._statistics)
 
     def live(self, listed: Iterable[ManifestFile]) -> list[ContentFile]:
         return [f for each in listed for same in self.read(each).files.values() for f in same]
@@ -125,6 +119,16 @@ class Manifests:
         refuse_encrypted(data)
         with decoding("manifest list", location):
             return [_listed(row) for row in fastavro.reader(io.BytesIO(data))]
+
+
+def parse_avro(data: bytes, parse: Callable[[IO[bytes]], Parsed]) -> Parsed:
+    try:
+        return parse(io.BytesIO(data))
+    except (ValueError, LookupError, EOFError):
+        if not re.search(_FIXED, data):
+            raise
+    # Against its own schema, Iceberg's Java library puts a length before a fixed value.
+    return parse(with_edited_schema(io.BytesIO(data), _FIXED, b'"bytes"'))
 
 
 def _listed(row: Any) -> ManifestFile:

@@ -85,13 +85,19 @@ class _Version(Struct, rename="kebab"):
 Shape = TypeVar("Shape", bound=Revision)
 
 
-def read_metadata(storage: Storage, location: str, shape: type[Shape]) -> Shape:
+def metadata_text(storage: Storage, location: str) -> bytes:
     data = storage.read(location)
-    with decoding("metadata file", location):
-        if data[:2] == b"\x1f\x8b":
+    if data[:2] == b"\x1f\x8b":
+        with decoding("metadata file", location):
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_METADATA_BYTES + 1)
-        if len(data) > MAX_METADATA_BYTES:
-            raise RowlineError(f"{location} is over the limit of 1 GiB; expire some snapshots")
+    if len(data) > MAX_METADATA_BYTES:
+        raise RowlineError(f"{location} is over the limit of 1 GiB; expire some snapshots")
+    return data
+
+
+def read_metadata(storage: Storage, location: str, shape: type[Shape]) -> Shape:
+    data = metadata_text(storage, location)
+    with decoding("metadata file", location):
         version = msgspec.json.decode(data, type=_Version).format_version
         if version not in (1, 2, 3):
             raise RowlineError(

@@ -49,7 +49,7 @@ class IcebergTable:
                 )
             self.columns = self.schemas[self.schema_id]
             specs = metadata.partition_specs or [{"spec-id": 0, "fields": metadata.partition_spec}]
-            self._specs = {
+            self.specs = {
                 spec["spec-id"]: [
                     (f["transform"], f.get("source-id")) for f in spec["fields"] or ()
                 ]
@@ -111,10 +111,10 @@ class IcebergTable:
         return uncounted, bitmaps.span(0, record_count(self.storage, uncounted))
 
     def _identity_values(self, file: ContentFile) -> Mapping[int | str, Any]:
-        fields = zip(self._specs.get(file.spec_id, ()), file.partition, strict=False)
+        fields = zip(self.specs.get(file.spec_id, ()), file.partition, strict=False)
         return {source: value for (transform, source), value in fields if transform == "identity"}
 
     def _spec(self, spec_id: int) -> list[tuple[str, Any]]:
-        if spec_id not in self._specs:
+        if spec_id not in self.specs:
             raise UnknowableError("a delete file's partition spec is no longer in the table")
-        return self._specs[spec_id]
+        return self.specs[spec_id]

@@ -14,6 +14,7 @@ from rowline.facets.sql.relation import (
     Relation,
     Unlisted,
     Value,
+    copied_by_all,
     merge_unlisted,
     possible,
     union,
@@ -29,6 +30,7 @@ _PICK_COLUMNS = (
     exp.Table,
     exp.DynamicIdentifier,
 )
+_PICK_A_VALUE = (exp.Coalesce, exp.Min, exp.Max, exp.AnyValue, exp.First, exp.Last)
 _DATE_PARTS = {
     *Dialect.DATE_PART_MAPPING,
     *Dialect.DATE_PART_MAPPING.values(),
@@ -83,20 +85,21 @@ class ExpressionReader:
             self.rows |= self.value(node, precedence).origins
 
     def value(self, node: exp.Expr, precedence: Precedence = Precedence.SOURCE) -> Value:
-        found, stack = [], [(node, precedence)]
+        found, stack = [], [(node, precedence, True)]
         while stack:
-            each, precedence = stack.pop()
+            each, precedence, is_copy = stack.pop()
             if value := self._read(each, precedence):
                 self._budget.spend(references=len(value.origins) + len(self.visible.sources))
                 if each is node:
                     return value
-                found.append(value.origins)
+                found.append(value if is_copy else Value(value.origins))
                 continue
-            found += [value.origins for value in self._read_by_name(each)]
+            found += [Value(value.origins) for value in self._read_by_name(each)]
             if isinstance(each, exp.AggFunc) and not isinstance(each.parent, exp.Window):
                 precedence = Precedence.SOURCE
-            stack.extend((child, precedence) for child in each.iter_expressions())
-        return Value(union(found))
+            is_copy = is_copy and _passes_values_on(each)
+            stack.extend((child, precedence, is_copy) for child in each.iter_expressions())
+        return Value(union(each.origins for each in found), copied=copied_by_all(found))
 
     def _columns(self, items: Sequence[exp.Expr]) -> Iterator[tuple[Column | Unlisted, bool]]:
         named = [each for item in items for each in self._named(item)]
@@ -283,6 +286,12 @@ def spread(function: exp.Expr, value: Value, names: Iterable[exp.Expr]) -> list[
     reading = sum(bool(each.find(exp.Column)) for each in function.iter_expressions())
     origins = possible(value.origins) if reading > 1 and len(listed) > 1 else value.origins
     return [Column(name, Value(origins)) for name in listed]
+
+
+def _passes_values_on(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Cast):
+        return node.to.is_type(*exp.DataType.TEXT_TYPES, "int", "bigint")
+    return isinstance(node, _PICK_A_VALUE)
 
 
 def _alias(item: exp.Expr, name: str) -> exp.Alias:

@@ -11,45 +11,26 @@ from sqlglot import Dialect
 from rowline._core.caches import cached_by_size
 from rowline._core.text import storable
 from rowline.facets.column_link import LINK_BYTES, ColumnLink, Datasets
-from rowline.facets.fields import text
-from rowline.facets.sql.parsing import parse
-from rowline.facets.sql.relation import Origin, Origins, Relation, Value
+from rowline.facets.sql.parsing import dialect_of, parse
+from rowline.facets.sql.relation import Origin, Relation, Value
 from rowline.facets.sql.script import ScriptReader
 from rowline.facets.sql.tables import EventTable, Field
 
-_DIALECT_OF_SCHEME = {
-    "awsathena": "athena",
-    "bigquery": "bigquery",
-    "clickhouse": "clickhouse",
-    "databricks": "databricks",
-    "duckdb": "duckdb",
-    "mssql": "tsql",
-    "mysql": "mysql",
-    "oracle": "oracle",
-    "postgres": "postgres",
-    "redshift": "redshift",
-    "snowflake": "snowflake",
-    "trino": "trino",
-}
-
 
 def parsed_links(
-    query: str, dialect: str | None, inputs: Datasets, outputs: Datasets
+    query: str, dialect: str | None, inputs: Datasets, outputs: Datasets, *, copies: bool = False
 ) -> set[ColumnLink]:
+    """With `copies`, only those links along which a value arrives unchanged."""
     read, written = (tuple(EventTable.of(*each) for each in side) for side in (inputs, outputs))
     if not dialect:
-        implied = "spark" if any(x.from_spark for x in read + written) else _dialect_of(outputs)
+        from_spark = any(x.from_spark for x in read + written)
+        implied = "spark" if from_spark else dialect_of(each for _, each in outputs)
         dialect = implied if implied and parse(query, implied) else None
-    return set(_links(query, dialect, read, written))
-
-
-def _dialect_of(outputs: Datasets) -> str | None:
-    schemes = {(text(dataset, "namespace") or "").partition(":")[0] for _, dataset in outputs}
-    return _DIALECT_OF_SCHEME.get(schemes.pop()) if len(schemes) == 1 else None
+    return set(_links(query, dialect, copies, read, written))
 
 
 def _size(
-    links: frozenset[ColumnLink], query: str, _: object, *sides: tuple[EventTable, ...]
+    links: frozenset[ColumnLink], query: str, _: object, __: object, *sides: tuple[EventTable, ...]
 ) -> int:
     columns = sum(len(table.fields) for side in sides for table in side)
     return len(query) + LINK_BYTES * (len(links) + columns)
@@ -57,7 +38,11 @@ def _size(
 
 @cached_by_size(_size)
 def _links(
-    query: str, dialect: str | None, inputs: tuple[EventTable, ...], outputs: tuple[EventTable, ...]
+    query: str,
+    dialect: str | None,
+    copies: bool,
+    inputs: tuple[EventTable, ...],
+    outputs: tuple[EventTable, ...],
 ) -> frozenset[ColumnLink]:
     if not (script := parse(query, dialect)):
         return frozenset(_possible(source.id, target.id) for source in inputs for target in outputs)
@@ -69,7 +54,7 @@ def _links(
     for target in outputs:
         spellings, fields = target.spellings(), _by_name(target.fields)
         for relation in written[target.id]:
-            for (source_id, read), column in _edges(relation, fields):
+            for (source_id, read), column in (_copies if copies else _edges)(relation, fields):
                 if source_id not in sources:
                     continue
                 if not read or column == "":
@@ -87,15 +72,21 @@ def _edges(written: Relation, fields: Mapping[str, Field]) -> Iterator[tuple[Ori
     yield from ((origin, None) for origin in written.rows)
     yield from ((origin, "") for origin in (written.unlisted.origins if written.unlisted else ()))
     for name, value in written.columns:
-        for path, origins in _leaves(name, value, fields.get(name)):
-            yield from ((origin, path) for origin in origins)
+        for path, leaf in _leaves(name, value, fields.get(name)):
+            yield from ((origin, path) for origin in leaf.origins)
 
 
-def _leaves(path: str, value: Value, field: Field | None) -> Iterator[tuple[str, Origins]]:
+def _copies(written: Relation, fields: Mapping[str, Field]) -> Iterator[tuple[Origin, str | None]]:
+    for name, value in written.columns:
+        for path, leaf in _leaves(name, value, fields.get(name)):
+            yield from ((origin, path) for origin in leaf.copied)
+
+
+def _leaves(path: str, value: Value, field: Field | None) -> Iterator[tuple[str, Value]]:
     """A struct is linked field by field, so that a field's tag does not reach its siblings."""
     fields = _by_name(field.fields if field else ())
     if not value.fields or list(value.fields) != list(fields):
-        yield path, value.origins
+        yield path, value
         return
     for name, inner in value.fields.items():
         yield from _leaves(f"{path}.{name}", inner, fields[name])

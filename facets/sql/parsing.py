@@ -1,6 +1,7 @@
 """From the text of a `sql` facet to statements."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,9 +9,25 @@ import sqlglot
 from sqlglot import exp
 
 from rowline._core.caches import cached_by_size
+from rowline.facets.events import Json
+from rowline.facets.fields import text
 
 MAX_SQL_CHARACTERS = 100_000
 _DIALECTS = {"postgresql": "postgres", "mssql": "tsql", "sparksql": "spark"}
+_DIALECT_OF_SCHEME = {
+    "awsathena": "athena",
+    "bigquery": "bigquery",
+    "clickhouse": "clickhouse",
+    "databricks": "databricks",
+    "duckdb": "duckdb",
+    "mssql": "tsql",
+    "mysql": "mysql",
+    "oracle": "oracle",
+    "postgres": "postgres",
+    "redshift": "redshift",
+    "snowflake": "snowflake",
+    "trino": "trino",
+}
 
 # Its warnings quote the statement, which may hold a secret.
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
@@ -23,16 +40,26 @@ class Script(NamedTuple):
     dialect: str
 
 
+def dialect_named(name: str | None) -> str:
+    """sqlglot's name for it, or nothing if sqlglot does not know it."""
+    named = _DIALECTS.get(lowered := (name or "").lower(), lowered)
+    return named if sqlglot.Dialect.get(named) else ""
+
+
+def dialect_of(outputs: Iterable[Json]) -> str | None:
+    """By the database that a job writes to."""
+    schemes = {(text(dataset, "namespace") or "").partition(":")[0] for dataset in outputs}
+    return _DIALECT_OF_SCHEME.get(schemes.pop()) if len(schemes) == 1 else None
+
+
 # A syntax tree takes about a hundred times the memory of its text.
 @cached_by_size(lambda _, query, dialect: 100 * len(query))
 def parse(query: str, dialect: str | None) -> Script | None:
     """Returns None if the text is too long, or cannot be parsed."""
     if len(query) > MAX_SQL_CHARACTERS:
         return None
-    named = (dialect or "").lower()
-    named = _DIALECTS.get(named, named)
-    scripts = []
-    for attempt in [named] if named and sqlglot.Dialect.get(named) else ["", "spark"]:
+    named, scripts = dialect_named(dialect), []
+    for attempt in [named] if named else ["", "spark"]:
         # A call with too few arguments can make sqlglot raise an error that is not one of its own.
         with suppress(Exception):
             # Its parser backtracks exponentially on a chain of joins with no condition.

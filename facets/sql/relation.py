@@ -35,6 +35,12 @@ class Value:
     origins: Origins = frozenset()
     fields: Mapping[str, "Value"] | None = None
     """For a struct whose fields are known."""
+    copied: Origins = frozenset()
+    """Those of the origins whose values are known to arrive unchanged."""
+
+    @classmethod
+    def of_column(cls, origin: Origin, fields: Mapping[str, "Value"] | None = None) -> "Value":
+        return cls(frozenset({origin}), fields, frozenset({origin}))
 
     def field(self, *path: str) -> "Value":
         value = self
@@ -52,10 +58,14 @@ def both(one: Value, other: Value) -> Value:
     fields = None
     if one.fields and other.fields and list(one.fields) == list(other.fields):
         fields = {
-            name: Value(value.origins | other.fields[name].origins)
+            name: replace(both(value, other.fields[name]), fields=None)
             for name, value in one.fields.items()
         }
-    return Value(one.origins | other.origins, fields)
+    return Value(one.origins | other.origins, fields, copied_by_all([one, other]))
+
+
+def copied_by_all(values: Sequence[Value]) -> Origins:
+    return union(x.copied for x in values) - union(x.origins - x.copied for x in values)
 
 
 def either(candidates: Sequence[Value]) -> Value:
@@ -83,7 +93,9 @@ class Unlisted(NamedTuple):
     """False if a schema seems to list every column, though nothing promises that it does."""
 
     def column(self, name: str) -> Value:
-        return Value(frozenset({Origin(self.table_id, name)}) if self.table_id else self.origins)
+        return (
+            Value.of_column(Origin(self.table_id, name)) if self.table_id else Value(self.origins)
+        )
 
 
 def merge_unlisted(given: Iterable[Unlisted | None]) -> Unlisted | None:

@@ -56,7 +56,7 @@ class EventTable(NamedTuple):
     def _value(self, field: Field, prefix: str) -> Value:
         path = prefix + field.name.lower()
         fields = {each.name.lower(): self._value(each, f"{path}.") for each in field.fields}
-        return Value(frozenset({Origin(self.id, path)}), fields or None)
+        return Value.of_column(Origin(self.id, path), fields or None)
 
 
 def _names(alias: Json) -> Iterator[str]:

@@ -7,6 +7,7 @@ from rowline._api import emit, events, log, send
 from rowline._core.errors import RowlineError
 from rowline._version import __version__
 from rowline.audit.api import changes, trace
+from rowline.audit.locate.api import locate
 from rowline.audit.verbs import blame, diff, revert, scan
 from rowline.audit.why.api import why
 
@@ -19,6 +20,7 @@ __all__ = [
     "diff",
     "emit",
     "events",
+    "locate",
     "log",
     "revert",
     "run",

@@ -119,9 +119,10 @@ def send(
     from rowline.collector.delivery.send import send as send_encoded
     from rowline.collector.delivery.send import send_files
 
+    mask_sql = Settings("send").is_on("mask_sql")
     if isinstance(events, str | os.PathLike):
-        return send_files([os.fspath(events)], as_list(sink))
-    return send_encoded(map(_encode, events), as_list(sink))
+        return send_files([os.fspath(events)], as_list(sink), mask_sql=mask_sql)
+    return send_encoded(map(_encode, events), as_list(sink), mask_sql=mask_sql)
 
 
 def _encode(event: Any) -> bytes:

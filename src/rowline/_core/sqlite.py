@@ -28,7 +28,7 @@ def connect(
                 shrinking = "PRAGMA auto_vacuum = INCREMENTAL;" if shrinks else ""
                 connection.executescript(f"{shrinking} PRAGMA journal_mode = WAL")
             connection.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
                 f"PRAGMA journal_size_limit = {16 << 20}"
             )
             return connection
@@ -87,9 +87,20 @@ class SqliteFile:
             connection.execute("BEGIN IMMEDIATE")
             yield connection
 
+    def compact(self) -> None:
+        with self.reading() as connection:
+            compact(connection)
+
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+
+def compact(connection: sqlite3.Connection) -> None:
+    """Write the file anew and empty its log, so that neither keeps what was deleted."""
+    connection.execute("VACUUM")
+    if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        raise sqlite3.OperationalError("a reader keeps its log from being emptied; try again")
 
 
 def is_busy(error: sqlite3.Error) -> bool:

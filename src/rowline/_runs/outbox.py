@@ -4,15 +4,13 @@ Each sink has a folder of its own, STATE/outbox/DIGEST, which is a collector's s
 events only ever reach the sink that they were meant for, whatever a later run's settings are.
 """
 
-import hashlib
 import json
 import os
-import stat
 import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -22,19 +20,16 @@ from rowline._core.errors import RowlineError, safe_message
 from rowline._core.worker import Worker, log
 from rowline._runs.settings import UNKNOWN_SINK, RunSettings
 from rowline.collector.delivery.collector import Collector, SinkStatus
+from rowline.collector.delivery.outboxes import fallback, outbox_folder, outbox_folders
 from rowline.collector.delivery.state import FILE_NAME as DELIVERY_STATE_FILE
 from rowline.collector.delivery.state import DeliveryState
-from rowline.collector.queues.embedded import FILE_NAME as QUEUE_FILE
 from rowline.collector.queues.embedded import EmbeddedQueue
 from rowline.facets.events import Json
+from rowline.facets.masking import with_sql_masked
 
 _MAX_BYTES = 10**9
 _STUCK_SECONDS = 1.0
 _DELIVERY_LOCKS: dict[Path, threading.Lock] = {}
-
-
-def outbox_folder(state: Path, name: str) -> Path:
-    return state / "outbox" / hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
 def sink_name(url: str) -> str:
@@ -53,7 +48,7 @@ class Outbox:
         if len(self._sinks) < len(set(settings.sinks)):
             log.warning("rowline: two sinks share a name, so only the last is used; add name=NAME")
         self._states = [settings.state]
-        self._worker = worker
+        self._worker, self._mask_sql = worker, settings.mask_sql
         self._writer: threading.Thread | None = None
         self._lock = threading.Lock()
 
@@ -71,6 +66,7 @@ class Outbox:
             previous.join()
         try:
             encoded = list(map(_encode, events))
+            encoded = list(map(with_sql_masked, encoded)) if self._mask_sql else encoded
             for name in self._sinks if encoded else ():
                 self._store(name, encoded)
         except Exception as error:
@@ -85,8 +81,8 @@ class Outbox:
                 if len(self._states) > 2:
                     raise
                 first_failure = len(self._states) == 1
-                fallback = _fallback(self._states[0], create=True) if first_failure else None
-                self._states.append(fallback or Path(tempfile.mkdtemp(prefix="rowline-")))
+                other = fallback(self._states[0], create=True) if first_failure else None
+                self._states.append(other or Path(tempfile.mkdtemp(prefix="rowline-")))
                 log.warning("rowline: %s; using %s instead", error, self._states[-1])
 
     def send_in_background(self) -> None:
@@ -103,8 +99,8 @@ class Outbox:
                     "rowline: %s is busy; events wait there for the next run", self._states[-1]
                 )
                 return False
-        fallback = _fallback(self._states[0], create=False)
-        states = dict.fromkeys(filter(None, [*self._states, fallback]))
+        other = fallback(self._states[0], create=False)
+        states = dict.fromkeys(filter(None, [*self._states, other]))
         calls = [
             (name, state, self._worker.call(_deliver, outbox_folder(state, name), url))
             for name, url in self._sinks.items()
@@ -130,20 +126,6 @@ def _encode(event: Json) -> bytes:
         return msgspec.json.encode(event)
     except UnicodeEncodeError:  # a file's name that is not UTF-8
         return json.dumps(event).encode()
-
-
-def _fallback(state: Path, *, create: bool) -> Path | None:
-    """A temporary folder in place of `state`. Its name is fixed, so the next run finds it."""
-    digest = hashlib.sha256(os.fsencode(state)).hexdigest()[:16]
-    with suppress(OSError):
-        folder = Path(tempfile.gettempdir(), f"rowline-{os.getuid()}-{digest}")
-        if create:
-            folder.mkdir(mode=0o700, exist_ok=True)
-        # Any user can create this name in the temporary folder, so check that it is ours.
-        info = folder.lstat()
-        if stat.S_ISDIR(info.st_mode) and info.st_uid == os.getuid():
-            return folder
-    return None
 
 
 def _enqueue(state: Path, name: str, events: Sequence[bytes]) -> None:
@@ -183,8 +165,7 @@ def dead_letter_warnings(folder: Path) -> list[str]:
 def outbox_statuses(state: Path) -> list[tuple[Path, SinkStatus]]:
     """Each sink's outbox, with its status, in a state folder and in its fallback."""
     statuses = []
-    for folder in filter(None, (state, _fallback(Path(os.path.abspath(state)), create=False))):
-        for queue in sorted(folder.glob(f"outbox/*/{QUEUE_FILE}")):
-            with Collector(queue.parent) as collector:
-                statuses += [(queue.parent, status) for status in collector.status()]
+    for folder in outbox_folders(state):
+        with Collector(folder) as collector:
+            statuses += [(folder, status) for status in collector.status()]
     return statuses

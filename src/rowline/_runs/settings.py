@@ -32,6 +32,7 @@ class RunSettings(NamedTuple):
     timeout: float
     has_sink: bool = True
     """False if no sink is configured, so the events go to the store."""
+    mask_sql: bool = False
 
 
 class Defaults(NamedTuple):
@@ -51,6 +52,9 @@ def run_settings(
 ) -> RunSettings:
     """Raises on a bad setting. If `guard` suppresses that, events wait until it is corrected."""
     state, timeout, has_sink = defaults.state, defaults.timeout, True
+    mask_sql = True  # should the setting be at fault
+    with guard():
+        mask_sql = settings.is_on("mask_sql")
     sinks = list(map(_absolute_url, settings.values("sink"))) or [UNKNOWN_SINK]
     with guard():
         state = settings.value("state") or state
@@ -59,7 +63,7 @@ def run_settings(
     with guard():
         urls = _configured_sinks(settings.checked(), defaults)
         sinks, has_sink = urls or [_store_sink(settings, _absolute_folder(state))], bool(urls)
-    return RunSettings(sinks, _absolute_folder(state), timeout, has_sink)
+    return RunSettings(sinks, _absolute_folder(state), timeout, has_sink, mask_sql)
 
 
 def job_settings(settings: Settings, defaults: Defaults = _DEFAULTS) -> RunSettings:

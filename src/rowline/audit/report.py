@@ -1,11 +1,9 @@
 """One self-contained HTML page for an auditor: changes, runs, lineage and every gap."""
 
-import html
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from importlib.resources import files
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +17,7 @@ from rowline._version import __version__
 from rowline.audit import api, display
 from rowline.audit.formats import as_json
 from rowline.audit.history import History
+from rowline.audit.html_page import Markup, document, fact_list, html_table, tag
 from rowline.audit.records import PRESENT
 from rowline.emitters.diff.unified_schema import ColumnPath
 from rowline.emitters.files.batches import rows_where
@@ -27,24 +26,6 @@ from rowline.facets.events import Json
 from rowline.store.records import Edge, Use
 
 MAX_LISTED = 10_000
-
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-
-
-class Markup(str):
-    """Text that is HTML already. All other text is escaped."""
-
-
-def _tag(name: str, *children: object, css: str = "") -> Markup:
-    parts = (c if isinstance(c, Markup) else html.escape(str(c)) for c in children if c is not None)
-    attribute = f' class="{css}"' if css else ""
-    return Markup(f"<{name}{attribute}>{''.join(parts)}</{name}>\n"[: None if name == "tr" else -1])
-
-
-def _html_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> Markup:
-    body = [_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows]
-    head = _tag("thead", _tag("tr", *(_tag("th", name) for name in header)))
-    return _tag("table", head, _tag("tbody", *body)) if body else _tag("p", empty, css="muted")
 
 
 def report(
@@ -105,35 +86,30 @@ def _page(
     }
     more = f"{unlisted:,} more changes are counted but not listed. `rowline changes` has them all."
     body = [
-        _tag("h1", "Row audit of ", name.rpartition("/")[2]),
-        _tag(
-            "dl", *(_tag("div", _tag("dt", key), _tag("dd", value)) for key, value in facts.items())
-        ),
-        _tag("h2", "Gaps"),
-        _tag("ul", *(_tag("li", gap["reason"]) for gap in gaps), css="gaps")
+        tag("h1", "Row audit of ", name.rpartition("/")[2]),
+        fact_list(facts),
+        tag("h2", "Gaps"),
+        tag("ul", *(tag("li", gap["reason"]) for gap in gaps), css="gaps")
         if gaps
-        else _tag("p", "None. Every commit in question was accounted for.", css="muted"),
-        _tag("h2", "Changes"),
-        *(_tag("p", f"The column {note}.", css="muted") for note in display.schema_notes(history)),
-        _html_table(
+        else tag("p", "None. Every commit in question was accounted for.", css="muted"),
+        tag("h2", "Changes"),
+        *(tag("p", f"The column {note}.", css="muted") for note in display.schema_notes(history)),
+        html_table(
             ("Version", "Time (UTC)", "Row", "Change", "Values", "By"),
             map(_change_row, listed),
             "None is known.",
         ),
-        _tag("p", more, css="gaps") if unlisted else None,
-        _tag("h2", "Runs"),
+        tag("p", more, css="gaps") if unlisted else None,
+        tag("h2", "Runs"),
         _pruned_runs_note(history, authors, versions),
-        _html_table(
+        html_table(
             ("Version", "Job", "Run", "Linked by", "State", "Started (UTC)", "Read"),
             _run_rows(history, authors, versions),
             "No commit is tied to a run.",
         ),
         *_lineage_sections(history, authors),
     ]
-    style = Markup(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))
-    meta = f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-    head = _tag("head", Markup(meta), _tag("title", f"Row audit of {name}"), _tag("style", style))
-    return f'<!doctype html>\n<html lang="en">{head}{_tag("body", *body)}</html>\n'
+    return document(f"Row audit of {name}", body)
 
 
 def _evidence_status(history: History) -> str:
@@ -151,13 +127,13 @@ def _evidence_status(history: History) -> str:
 
 def _change_row(record: Json) -> list[object]:
     values = [
-        _tag(
+        tag(
             "div",
-            _tag("b", cell.column),
+            tag("b", cell.column),
             " ",
-            None if cell.before is None else _tag("del", cell.before),
+            None if cell.before is None else tag("del", cell.before),
             " → " if cell.before is not None and cell.after is not None else None,
-            None if cell.after is None else _tag("ins", cell.after),
+            None if cell.after is None else tag("ins", cell.after),
         )
         for cell in record["cells"]
     ]
@@ -167,12 +143,12 @@ def _change_row(record: Json) -> list[object]:
     row += [] if record["rowId"] is None else [f"row id {record['rowId']}"]
     row += filter(None, [record["key"]])
     return [
-        _tag("span", record["version"], _tag("div", record["operation"], css="muted")),
+        tag("span", record["version"], tag("div", record["operation"], css="muted")),
         display.commit_time(record).removesuffix(" UTC"),
         ", ".join(row),
-        _tag("span", record["change"], css=record["change"]),
-        _tag("div", *values, *(_tag("div", note, css="muted") for note in notes), css="values"),
-        display.author(record) or _tag("span", "not recorded", css="muted"),
+        tag("span", record["change"], css=record["change"]),
+        tag("div", *values, *(tag("div", note, css="muted") for note in notes), css="values"),
+        display.author(record) or tag("span", "not recorded", css="muted"),
     ]
 
 
@@ -182,7 +158,7 @@ def _pruned_runs_note(
     commits = (step.commit for step in history.steps if step.commit.version in versions)
     if not (any(map(authors.may_have_lost_run, commits)) and authors.pruned_before):
         return None
-    return _tag("p", f"Runs may be missing: {pruned_notice(authors.pruned_before)}.", css="gaps")
+    return tag("p", f"Runs may be missing: {pruned_notice(authors.pruned_before)}.", css="gaps")
 
 
 def _run_rows(
@@ -201,12 +177,12 @@ def _run_rows(
                 author.evidence,
                 run.state if run else unknown,
                 f"{run.started_at:%F %T}" if run and run.started_at else None,
-                _tag("span", *map(_input, run.inputs)) if run else None,
+                tag("span", *map(_input, run.inputs)) if run else None,
             ]
 
 
 def _input(use: Use) -> Markup:
-    return _tag("div", use.table.name, f" at version {use.version}" if use.version else None)
+    return tag("div", use.table.name, f" at version {use.version}" if use.version else None)
 
 
 def _lineage_sections(history: History, authors: Authors) -> Iterator[Markup]:
@@ -220,8 +196,8 @@ def _lineage_sections(history: History, authors: Authors) -> Iterator[Markup]:
                 empty = "No run has reported any."
             except RowlineError as error:
                 empty = f"Not known: {error}."
-        yield _tag("h2", title)
-        yield _html_table(
+        yield tag("h2", title)
+        yield html_table(
             ("Depth", "From", "Job", "To"),
             (
                 [edge.depth, *(node and node.name for node in (edge.source, edge.job, edge.target))]

@@ -28,6 +28,7 @@ from rowline.cli import (
 )
 from rowline.cli.backup import backup, restore
 from rowline.cli.defaults import apply_settings
+from rowline.cli.locate import erase, locate
 from rowline.cli.options import group_options, with_option_groups
 from rowline.cli.prune import prune
 from rowline.cli.why import why
@@ -41,7 +42,8 @@ app = typer.Typer(
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Read a table": [demo.demo, tables.log, tables.emit, tables.doctor],
-    "Audit rows": [audit.trace, audit.changes, audit.report, audit.verify, audit.erase],
+    "Audit rows": [audit.trace, audit.changes, audit.report, audit.verify],
+    "Find and erase a person": [locate, erase],
     "Compare, explain and undo": [verbs.diff, verbs.blame, why, verbs.revert],
     "Watch, collect and deliver": [
         *(collector.watch, collector.serve, collector.forward, collector.send),

@@ -128,30 +128,6 @@ def verify(
         )
 
 
-def erase(
-    table: options.Table,
-    given: api.SourceOptions,
-    where: Where = None,
-    row_id: RowId = None,
-    key: options.Key = None,
-) -> None:
-    """Permanently erase the traced rows' captured values from the evidence, not from the table.
-
-    Example: rowline erase ./lake/customers --where customer_id=42
-    """
-    from rowline.audit.erase import erase
-
-    erasure = erase(
-        table,
-        where,
-        row_id,
-        {**given, "key": key or (), "by": None, "branch": None, "store": "none"},
-    )
-    typer.echo(f"Erased the values of {erasure.rows:,} captured changes.", err=True)
-    if erasure.problems:
-        raise RowlineError(erasure.problems[0])
-
-
 def _summary(result: "Verification") -> list[str]:
     lines = [
         f"The chain of {result.commits:,} records is intact. Its head is {result.head}",

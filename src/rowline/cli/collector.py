@@ -34,6 +34,7 @@ def send(
         Argument(metavar="FILE...", help="JSON Lines, a JSON array or one event; - is stdin."),
     ],
     sink: options.Sink = None,
+    mask_sql: options.MaskSql = False,
 ) -> None:
     """Send files of OpenLineage events straight to sinks.
 
@@ -44,7 +45,7 @@ def send(
     from rowline.collector.delivery.send import send_files
 
     with spinner("Sending"):
-        count = send_files(files, sink or [])
+        count = send_files(files, sink or [], mask_sql=mask_sql)
     structlog.get_logger().info("sent", events=count)
 
 
@@ -136,6 +137,7 @@ def forward(
     listen: ListenOptions,
     once: Annotated[bool, Option("--once", help="Deliver what is queued, and exit.")] = False,
     metrics_port: MetricsPort = None,
+    mask_sql: options.MaskSql = False,
 ) -> None:
     """Deliver the events in a queue to sinks, without taking any in.
 
@@ -147,12 +149,13 @@ def forward(
 
     if not delivery.sink:
         raise RowlineError("no sink to forward to; give one with --sink URL")
+    place = delivery.state, delivery.queue
     if once:
         interrupt_on_sigterm()
-        with Collector.existing(delivery.state, delivery.queue) as collector, spinner("Delivering"):
+        with Collector.existing(*place, mask_sql=mask_sql) as collector, spinner("Delivering"):
             collector.forward(delivery.sink)
     else:
-        with Collector(delivery.state, delivery.queue) as collector, stop_signals() as stop:
+        with Collector(*place, mask_sql=mask_sql) as collector, stop_signals() as stop:
             run(Pipeline(collector, delivery.sink), stop, listen, metrics_port)
 
 

@@ -12,7 +12,7 @@ from rowline._core.settings import DEFAULT_STATE
 from rowline.cli.collector import interrupt_on_sigterm
 from rowline.cli.defaults import command_settings
 from rowline.cli.lineage import StoreOptions, _path_or_name
-from rowline.cli.options import Cursors, Format, OutputFormat, Queue, Sink, State, Store
+from rowline.cli.options import Cursors, Format, MaskSql, OutputFormat, Queue, Sink, State, Store
 from rowline.cli.output import print_records
 from rowline.cli.progress import spinner
 from rowline.service.options import DeliveryOptions
@@ -101,6 +101,7 @@ def resend(
     until: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only runs with an event up to then.")
     ] = None,
+    mask_sql: MaskSql = False,
 ) -> None:
     """Send the store's events to a sink that lost them, or that was added later.
 
@@ -111,7 +112,7 @@ def resend(
     interrupt_on_sigterm()
     with location.open() as store, spinner("Resending"):
         named = [_path_or_name(store, table) for table in tables or ()]
-        resend(store, sink or [], named, since, until)
+        resend(store, sink or [], named, since, until, mask_sql=mask_sql)
 
 
 def forget(

@@ -62,6 +62,14 @@ At = Annotated[_Text, _option("--at", "REF", "A version, a time, a branch or a t
 Base = Annotated[_Text, _option("--base", "REF", "The old side: a version, time, branch or tag.")]
 Head = Annotated[_Text, _option("--head", "REF", "The new side.", show_default="the newest")]
 Where = Annotated[_Texts, _option("--where", "COL=VALUE", "Only the rows with this value.")]
+WhereFile = Annotated[
+    Path | None,
+    _option("--where-file", "FILE", "CSV with a column's name on top, a person a line."),
+]
+Downstream = Annotated[bool, Option("--downstream", help="Follow the person through lineage.")]
+Tag = Annotated[
+    _Texts, _option("--tag", "TAG", "Also follow the columns with this tag.", show_default="pii")
+]
 Columns = Annotated[_Texts, _option("--columns", "COL", "Only these columns.")]
 Column = Annotated[_Text, _option("--column", "COL", "Count only changes to this column.")]
 Changed = Annotated[bool, Option("--changed", help="Explain the row's last change instead.")]
@@ -107,6 +115,7 @@ KeepDays = Annotated[
         show_default="forever",
     ),
 ]
+MaskSql = Annotated[bool, Option("--mask-sql", help="Take the literals out of events' SQL.")]
 Sink = Annotated[
     _Texts,
     _option(
@@ -156,6 +165,7 @@ _DEFAULTS = {
     "namespace": "rowline",
     "engine": EngineName.local,
     "changed": False,
+    "downstream": False,
     "net": False,
     "skip_ended": False,
 }

@@ -22,7 +22,7 @@ from rowline.rows.row_filter import Condition
 
 _TYPES_WITH_BOUNDS = ("int", "long", "date", "string")
 # Delta's writers append one of these to a maximum string that they truncate.
-_TIE_BREAKERS = "\x7f\ufffd\U0010ffff"
+TIE_BREAKERS = "\x7f\ufffd\U0010ffff"
 
 
 class FileMatcher:
@@ -31,18 +31,18 @@ class FileMatcher:
     def __init__(
         self, conditions: Sequence[Condition], columns: UnifiedSchema, schema: ReadSchema
     ) -> None:
-        self._conditions = [each.in_schema(columns, schema) for each in conditions]
+        self.conditions = [each.in_schema(columns, schema) for each in conditions]
         stored = columns.as_stored(schema)
-        self._columns = [column_at(stored, each.path[:1]) for each in self._conditions]
+        self.columns = [column_at(stored, each.path[:1]) for each in self.conditions]
         self._bounded = [
             (column, sought)
-            for column, each in zip(self._columns, self._conditions, strict=True)
+            for column, each in zip(self.columns, self.conditions, strict=True)
             if column.value_type in _TYPES_WITH_BOUNDS and (sought := _sought(each))
         ]
 
     def may_match(self, file: DataFile) -> bool:
         """By the log alone."""
-        return not any(map(_is_absent, self._columns, self._conditions)) and not any(
+        return not any(map(_is_absent, self.columns, self.conditions)) and not any(
             file.bounds and (bounds := file.bounds(column)) and sought.is_outside(*bounds)
             for column, sought in self._bounded
         )
@@ -59,8 +59,8 @@ class FileMatcher:
                 for start, end, lowest, highest in (reader.bounds(name) if name else None) or ():
                     if end > start and sought.is_outside(lowest, highest):
                         among.remove_range(start, end)
-            for positions, arrays in project(reader, file, self._columns, among) if among else ():
-                pairs = zip(self._conditions, arrays, strict=True)
+            for positions, arrays in project(reader, file, self.columns, among) if among else ():
+                pairs = zip(self.conditions, arrays, strict=True)
                 tests = [each.matches(field_at(array, each.path[1:])) for each, array in pairs]
                 bitmaps.add_all(found, positions[np.logical_and.reduce(tests)])
         return found
@@ -82,7 +82,7 @@ class _Sought(NamedTuple):
         if first == len(self.values):
             return True
         if isinstance(highest, str):
-            stem = highest.rstrip(_TIE_BREAKERS)
+            stem = highest.rstrip(TIE_BREAKERS)
             return bool(self.values[first][: len(stem)] > stem)
         return bool(self.values[first] > highest)
 

@@ -33,9 +33,15 @@ _EXAMPLES = {
 def parse_where(columns: UnifiedSchema, where: Where | None) -> list[Condition]:
     """A column that is named twice may have either value."""
     values: dict[ColumnPath, list[Any]] = defaultdict(list)
-    for name, value in where.items() if isinstance(where, Mapping) else map(_split, as_list(where)):
-        values[one_column(columns, name, "--where")] += _as_values(value)
+    for name, own in where_values(where):
+        values[one_column(columns, name, "--where")] += own
     return [_condition(columns, path, each) for path, each in values.items()]
+
+
+def where_values(where: Where | None) -> list[tuple[str, list[Any]]]:
+    """Each column as it was named, with its values as they were given."""
+    pairs = where.items() if isinstance(where, Mapping) else map(_split, as_list(where))
+    return [(name, _as_values(value)) for name, value in pairs]
 
 
 def one_column(columns: UnifiedSchema, name: str, option: str) -> ColumnPath:

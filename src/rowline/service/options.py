@@ -21,6 +21,7 @@ class DeliveryOptions:
 class CollectorOptions(DeliveryOptions):
     store: str | None = None
     keep_days: float | None = None
+    mask_sql: bool = False
 
 
 @dataclass(frozen=True)

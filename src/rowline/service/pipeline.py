@@ -67,7 +67,9 @@ def open_pipeline(
             from rowline.store.store import Store, store_location
 
             store = stack.enter_context(Store(store_location(options.store, options.state)))
-        collector = Collector(options.state, options.queue, max_queue_bytes=max_queue_bytes)
+        collector = Collector(
+            options.state, options.queue, max_queue_bytes=max_queue_bytes, mask_sql=options.mask_sql
+        )
         stack.enter_context(collector)
         if paths:
             from rowline.watch.setup import open_watcher

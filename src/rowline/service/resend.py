@@ -9,6 +9,7 @@ import structlog
 from rowline._core.errors import RowlineError, pruned_notice
 from rowline._core.times import parse_time
 from rowline.collector.delivery import resend as delivery
+from rowline.facets.masking import with_sql_masked
 from rowline.store.kept_events import kept_events
 from rowline.store.store import Store
 
@@ -19,6 +20,8 @@ def resend(
     tables: Sequence[str | Path] = (),
     since: str | None = None,
     until: str | None = None,
+    *,
+    mask_sql: bool = False,
 ) -> None:
     """Raises if nothing was sent, so that a mistyped time does not pass for a repair."""
     if len(sinks) != 1:
@@ -31,7 +34,7 @@ def resend(
         structlog.get_logger().warning("only_some_events_left", reason=pruned_notice(before))
     table_ids = [store.describe(table).node.id for table in tables]
     with closing(kept_events(store.url, table_ids, first, last)) as events:
-        totals = delivery.resend(events, sinks[0])
+        totals = delivery.resend(map(with_sql_masked, events) if mask_sql else events, sinks[0])
     if totals.filtered and not totals.delivered:
         raise RowlineError(f"the sink's filter admits none of the {totals.filtered} events")
     if not totals.delivered:

@@ -54,7 +54,9 @@ def create_app(
         access.require("read", request)
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    routes = Intake(collector.queue, access, IntakeMetrics(registry)).routes() if intake else []
+    routes = (
+        Intake(collector.put_checked, access, IntakeMetrics(registry)).routes() if intake else []
+    )
     routes += [Route("/healthz", health), Route("/readyz", readiness), Route("/metrics", metrics)]
     return Starlette(routes=routes, exception_handlers={HTTPException: _json_error})
 

@@ -3,7 +3,7 @@
 import math
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -132,6 +132,19 @@ class Database:
             right = "write the store's tables" if found else "create tables in its schema"
             raise DatabaseError(f"the user may not {right}; grant that, on the primary server")
         return "the store opens, and may be written" if found else "a store may be made in it"
+
+    def compact(self, tables: Sequence[str]) -> None:
+        """Write these tables anew, so that their files keep nothing that was deleted."""
+        try:
+            with self._engine.connect() as connection:
+                driver: Any = connection.connection.driver_connection
+                if self.path:
+                    sqlite_files.compact(driver)
+                else:
+                    own = connection.execution_options(isolation_level="AUTOCOMMIT")
+                    own.exec_driver_sql(f"VACUUM FULL {', '.join(tables)}")
+        except (SQLAlchemyError, sqlite3.Error) as error:
+            raise DatabaseError(f"{self.name}: {first_line(error)}") from None
 
     def _missing(self) -> DatabaseError:
         return DatabaseError(

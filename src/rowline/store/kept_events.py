@@ -6,6 +6,7 @@ from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from rowline._core.address import Address
 from rowline._core.times import event_time
@@ -18,7 +19,9 @@ _PAGE_EVENTS = 1000
 _PAGE_BYTES = 8 << 20
 _SIZES = """SELECT serial, length(body) AS size FROM store_events
     WHERE serial > :after AND serial <= :last ORDER BY serial LIMIT :most"""
-_BODIES = "SELECT body FROM store_events WHERE serial > :after AND serial <= :last ORDER BY serial"
+_BODIES = """SELECT serial, digest, body FROM store_events
+    WHERE serial > :after AND serial <= :last ORDER BY serial"""
+_LAST = "SELECT coalesce(max(serial), 0) FROM store_events"
 _NAMES = "SELECT name_id FROM store_spans WHERE table_id IN :ids"
 
 
@@ -35,7 +38,7 @@ def kept_events(
     """
     with closing(Database(Address(url))) as database:
         with database.reading() as session:
-            last = session.values("SELECT coalesce(max(serial), 0) FROM store_events")[0]
+            last = session.values(_LAST)[0]
             name_ids = set(session.values(_NAMES, ids=table_ids)) if table_ids else None
         if name_ids is None and not (since or until):
             yield from _read(database, last)
@@ -51,6 +54,19 @@ def kept_events(
             run = _run_id(envelope)
             if run in runs and (run or selection.matches(event, envelope)):
                 yield event
+
+
+class KeptEvent(NamedTuple):
+    serial: int
+    digest: str
+    """Of the event as it arrived."""
+    body: bytes
+
+
+def all_kept_events(database: Database) -> Iterator[KeptEvent]:
+    with database.reading() as session:
+        last = session.values(_LAST)[0]
+    return _read_with_keys(database, last)
 
 
 @dataclass(frozen=True)
@@ -75,6 +91,10 @@ def _run_id(envelope: Envelope) -> str | None:
 
 
 def _read(database: Database, last: int) -> Iterator[bytes]:
+    return (each.body for each in _read_with_keys(database, last))
+
+
+def _read_with_keys(database: Database, last: int) -> Iterator[KeptEvent]:
     """Each page has its own transaction, so that a slow sink holds up no cleaning of the store."""
     after = 0
     while True:
@@ -83,8 +103,8 @@ def _read(database: Database, last: int) -> Iterator[bytes]:
             for row in session.rows(_SIZES, after=after, last=last, most=_PAGE_EVENTS):
                 if size < _PAGE_BYTES:
                     end, size = row.serial, size + row.size
-            bodies = session.values(_BODIES, after=after, last=end)
+            rows = session.rows(_BODIES, after=after, last=end)
         if end == after:
             return
-        yield from map(zlib.decompress, bodies)
+        yield from (KeptEvent(x.serial, x.digest, zlib.decompress(x.body)) for x in rows)
         after = end

@@ -10,7 +10,7 @@ from rowline.facets.names import canonical_name_of
 from rowline.store.queries.origins import Origin
 
 
-class _Use(NamedTuple):
+class ColumnUse(NamedTuple):
     target: str | None
     column: str
     kind: str
@@ -18,14 +18,14 @@ class _Use(NamedTuple):
 
 def copied_columns(origin: Origin, target_id: str, source_id: str) -> dict[str, str]:
     """By source column, the target column that every row behind a target row has its value in."""
-    uses = set(_uses(origin, target_id, source_id))
+    uses = set(column_uses(origin, target_id, source_id))
     kinds = defaultdict(set)
     for each in uses:
         kinds[each.kind].add(each.column)
     others_joined = {
         (other, use.column)
         for other in origin.names.keys() - {source_id}
-        for use in _uses(origin, target_id, other)
+        for use in column_uses(origin, target_id, other)
         if use.kind == "JOIN"
     }
     copies = [each for each in uses if each.kind == "IDENTITY" and each.target]
@@ -45,7 +45,7 @@ def copied_columns(origin: Origin, target_id: str, source_id: str) -> dict[str, 
 _DIRECT = ("IDENTITY", "TRANSFORMATION", "AGGREGATION")
 
 
-def _uses(origin: Origin, target_id: str, source_id: str) -> Iterator[_Use]:
+def column_uses(origin: Origin, target_id: str, source_id: str) -> Iterator[ColumnUse]:
     def is_table(dataset: Json, table_id: str) -> bool:
         return canonical_name_of(dataset) in {(x.namespace, x.name) for x in origin.names[table_id]}
 
@@ -57,4 +57,6 @@ def _uses(origin: Origin, target_id: str, source_id: str) -> Iterator[_Use]:
             if is_table(source, source_id) and (column := text(source, "field")):
                 for each in parts(source, "transformations"):
                     kind = "TRANSFORMATION" if each.get("masking") else text(each, "subtype")
-                    yield _Use(target and target.lower(), column.lower(), kind or "TRANSFORMATION")
+                    yield ColumnUse(
+                        target and target.lower(), column.lower(), kind or "TRANSFORMATION"
+                    )

@@ -16,6 +16,7 @@ from rowline.audit.why.lake import Lake, Version, in_plain_words
 from rowline.audit.why.names import tables_meant
 from rowline.audit.why.source_rows import SourceRows, merged
 from rowline.emitters.diff.unified_schema import UnifiedSchema
+from rowline.facets.sql.masking import is_masked
 from rowline.facets.sql.statement import TableReference
 from rowline.rows.row_set import RowSet, TableRows
 from rowline.store.queries.origins import Origin
@@ -45,7 +46,9 @@ class Hop:
         self.versions: dict[TableRows, Version] = {}
         self._obstacle = "the run's events have no SQL"
         self.replay: Replay | None = None
-        if self.origin and self.origin.sql:
+        if self.origin and is_masked(self.origin.sql or ""):
+            self._obstacle = "the literals of its statement were masked"
+        elif self.origin and self.origin.sql:
             try:
                 self.replay = self._plan(storable(self.origin.sql))
             except UnknowableError as error:

@@ -50,11 +50,23 @@ def has_sources(session: Session, table_id: str) -> bool:
     return bool(session.rows(_HAS_SOURCES, id=table_id))
 
 
+def was_cloned_into(session: Session, table_id: str) -> bool:
+    query = "SELECT 1 FROM store_history WHERE table_id = :id AND operation = 'CLONE' LIMIT 1"
+    return bool(session.rows(query, id=table_id))
+
+
 def origin(session: Session, table_id: str, version: str, committed_at: datetime) -> Origin | None:
     """None if the store lacks the commit or its run. The time tells a re-created table's apart."""
     commit = {"version": version, "key": version_key(version), "time": to_millis(committed_at)}
     run_id = next(iter(session.values(_AUTHOR, table=table_id, **commit)), None)
-    if not (run := run_id and history.run(session, run_id)):
+    return of_run(session, run_id, table_id, committed_at) if run_id else None
+
+
+def of_run(
+    session: Session, run_id: str, table_id: str, committed_at: datetime | None
+) -> Origin | None:
+    """With no time of a commit, it has no possible versions."""
+    if not (run := history.run(session, run_id)):
         return None
     facts = runs.load(session, "store_runs", [run.id])[run.id]
     events = list(_events(session, facts))
@@ -63,7 +75,11 @@ def origin(session: Session, table_id: str, version: str, committed_at: datetime
     outputs = (each for event in events for each in parts(event, "outputs"))
     table_ids = {table_id, *(use.table.id for use in run.inputs)}
     unsure = {use.table.id for use in run.inputs if not use.version} - {table_id}
-    possible = {x: _possible_versions(session, facts, x, to_millis(committed_at)) for x in unsure}
+    possible = {
+        x: _possible_versions(session, facts, x, to_millis(committed_at))
+        for x in unsure
+        if committed_at
+    }
     return Origin(
         run,
         {each: nodes.names_of(session, each) for each in table_ids},

@@ -1,0 +1,1 @@
+"""`rowline locate`: each place that still holds a person's values."""

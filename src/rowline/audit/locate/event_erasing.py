@@ -1,0 +1,38 @@
+"""Takes people's values out of an event, and leaves its lineage as it is."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+
+from rowline.audit.locate.mentions import Mentions
+from rowline.facets.masking import queries_of, texts_of, with_texts
+from rowline.facets.sql.masking import MASKED_NOTE, masked_sql, with_masked
+from rowline.store.erasure import lineage_of
+
+ERASED = "[erased]"
+
+
+class EventEraser:
+    def __init__(self, mentions: Mentions) -> None:
+        self._mentions, self._salt = mentions, os.urandom(16)
+
+    def erased(self, event: bytes) -> bytes:
+        """A value stays where lineage rests on it, as in the name of a table."""
+        if not (lineage := lineage_of(event)):
+            return ERASED.encode()  # no sink would ever take it
+        queries = queries_of(event)
+        for text in dict.fromkeys(filter(self._mentions.in_text, texts_of(event))):
+            forms = self._forms(text, queries[text]) if text in queries else [ERASED]
+            attempts = (with_texts(event, {text: each}.get) for each in forms)
+            event = next((each for each in attempts if lineage_of(each) == lineage), event)
+        return event
+
+    def _forms(self, query: str, dialect: str) -> Iterator[str]:
+        """All its literals go if they can, since the others may be the same person's."""
+        # Statements that differed must still differ, by a mark that tells nothing of the value.
+        mark = hashlib.blake2b(query.encode(errors="replace"), digest_size=6, key=self._salt)
+        note = f"/* {mark.digest().hex('_')} */ {MASKED_NOTE}"
+        only_values = with_masked(query, dialect, lambda x: bool(self._mentions.values_in(x)))
+        for each in (masked_sql(query, dialect), only_values, ""):
+            if not self._mentions.in_text(each):
+                yield each.removesuffix(MASKED_NOTE) + note

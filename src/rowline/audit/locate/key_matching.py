@@ -1,0 +1,181 @@
+"""Finds people's keys in data files and in statistics, under any schema that the table has had."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from rowline._core.errors import UnknowableError
+from rowline.audit.locate.keys import TypedKey, as_typed
+from rowline.audit.locate.mentions import Value
+from rowline.emitters.diff.unified_schema import ColumnPath, ReadSchema, UnifiedSchema, column_at
+from rowline.emitters.diff.values import field_at
+from rowline.emitters.files import bitmaps
+from rowline.emitters.files.conform import constant
+from rowline.emitters.files.projection import read_rows
+from rowline.emitters.protocol.change import Column, DataFile
+from rowline.emitters.protocol.inventory import Statistics
+from rowline.emitters.storage import Storage
+from rowline.rows.json_values import json_values
+from rowline.rows.matching import TIE_BREAKERS, FileMatcher
+
+# Iceberg cuts a text's bounds to 16 characters, and Delta to 32. The last may have been raised.
+_SHORTEST_CUT = 15
+
+
+class StoredKey(NamedTuple):
+    """One person's key as a file has it."""
+
+    paths: tuple[ColumnPath, ...]
+    columns: tuple[Column, ...]
+    values: tuple[Any, ...]
+    """As in JSON."""
+
+
+class KeyMatcher:
+    """For one key, in the files of one schema."""
+
+    def __init__(self, key: TypedKey, columns: UnifiedSchema, schema: ReadSchema) -> None:
+        self._file_matcher = own = FileMatcher(key.conditions, columns, schema)
+        self._conditions, self._columns = own.conditions, own.columns
+        self._people = [[x.in_schema(columns, schema) for x in each] for each in key.people]
+        self.paths = tuple(each.path for each in self._conditions)
+        self._ways = [
+            [column_at((top,), path[:end]) for end in range(1, len(path) + 1)]
+            for top, path in zip(self._columns, self.paths, strict=True)
+        ]
+        self.leaves = tuple(way[-1] for way in self._ways)
+        self.may_match = own.may_match
+
+    @classmethod
+    def all_of(
+        cls, key: TypedKey, columns: UnifiedSchema, schemas: Iterable[ReadSchema]
+    ) -> "list[KeyMatcher]":
+        """One for each way in which the schemas store the key."""
+        each = (cls(key, columns, x) for x in schemas if columns.paths_in(x, paths_of(key)))
+        return list({(x.paths, tuple(map(_stored_as, x._ways))): x for x in each}.values())
+
+    @classmethod
+    def by_name(cls, key: TypedKey, columns: UnifiedSchema) -> "KeyMatcher":
+        """For a file that may be left from another table, whose field ids meant other columns."""
+        schema = tuple(map(_by_name, columns.all))
+        plain = key._replace(
+            conditions=[each._replace(namesakes=()) for each in key.conditions],
+            people=[[x._replace(namesakes=()) for x in each] for each in key.people],
+        )
+        return cls(plain, UnifiedSchema([schema]), schema)
+
+    def rows(self, storage: Storage, file: DataFile) -> dict[StoredKey, BitMap64]:
+        """The positions of each person's rows, deleted ones included."""
+        found: dict[StoredKey, BitMap64] = {}
+        among = self._file_matcher.positions(storage, file)
+        for positions, tops in read_rows(storage, file, self._columns, among) if among else ():
+            arrays = [field_at(x, path[1:]) for x, path in zip(tops, self.paths, strict=True)]
+            is_exact = self.matches(arrays)
+            table = pa.table([*arrays, positions], [*map(str, range(len(arrays))), "at"])
+            groups = table.filter(is_exact).group_by(table.column_names[:-1], use_threads=False)
+            *values, lists = groups.aggregate([("at", "list")]).combine_chunks().columns
+            plain = (
+                json_values(x.combine_chunks(), c) for x, c in zip(values, self.leaves, strict=True)
+            )
+            for own, at in zip(zip(*plain, strict=True), lists, strict=True):
+                key = StoredKey(self.paths, self.leaves, own)
+                bitmaps.add_all(found.setdefault(key, BitMap64()), at.values.to_numpy())
+        return found
+
+    def matches(self, arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
+        def tested(conditions: Any, own: Sequence[pa.Array]) -> NDArray[np.bool_]:
+            tests = [x.matches(array) for x, array in zip(conditions, own, strict=True)]
+            return np.asarray(np.logical_and.reduce(tests))
+
+        found = tested(self._conditions, arrays)
+        if self._people and found.any():
+            few = [each.filter(found) for each in arrays]
+            found[found] = np.logical_or.reduce([tested(each, few) for each in self._people])
+        return found
+
+    def in_statistics(self, statistics: Sequence[Statistics]) -> Iterator[tuple[Statistics, bool]]:
+        """Those that have somebody's key, or only its start. True says that they have all of it."""
+        owners, rows = [], []
+        for each in statistics:
+            values = (set(filter(_is_scalar, each.values(way))) for way in self._ways)
+            rows += (own := list(product(*values)))
+            owners += [each] * len(own)
+        if not rows:
+            return
+        by_column = zip(zip(*rows, strict=True), self.leaves, self._conditions, strict=True)
+        arrays = [_as_array(values, column, x.values.type) for values, column, x in by_column]
+        is_whole = self.matches(arrays)
+        is_text = len(arrays) == 1 and self.leaves[0].value_type == "string"
+        sought = sorted(self._conditions[0].values.to_pylist()) if is_text else []
+        for owner, row, whole in zip(owners, rows, is_whole, strict=True):
+            if whole or (sought and _is_start(row[0], sought)):
+                yield owner, bool(whole)
+
+
+def paths_of(key: TypedKey) -> list[ColumnPath]:
+    return [each.path for each in key.conditions]
+
+
+def as_mentioned(
+    key: TypedKey,
+    typed: Iterable[Sequence[str]],
+    columns: UnifiedSchema,
+    schemas: Sequence[ReadSchema],
+    tables: frozenset[str],
+) -> Iterator[tuple[Value, ...]]:
+    """The people as a text might spell them: as they were typed, and as they are stored."""
+    names = [
+        frozenset([path[-1], *(x[0][-1] for s in schemas if (x := columns.paths_in(s, [path])))])
+        for path in paths_of(key)
+    ]
+
+    def stored(conditions: Any) -> Iterator[Sequence[str]]:
+        own = (json_values(x.values, column_at(columns.all, x.path)) for x in conditions)
+        return product(*([as_typed(value) for value in each] for each in own))
+
+    people = [*typed, *(x for each in key.people or [key.conditions] for x in stored(each))]
+    for person in people:
+        yield tuple(Value(x.strip(), own, tables) for x, own in zip(person, names, strict=True))
+
+
+def _stored_as(way: Sequence[Column]) -> tuple[object, ...]:
+    return (*((each.stored_id, each.stored_names) for each in way), way[-1].value_type)
+
+
+def _by_name(column: Column) -> Column:
+    fields = tuple(map(_by_name, column.fields))
+    return replace(column, stored_id=None, stored_names=(column.name,), default=None, fields=fields)
+
+
+def _is_scalar(value: object) -> bool:
+    return value is not None and not isinstance(value, dict | list)
+
+
+def _as_array(values: Sequence[Any], column: Column, kind: pa.DataType) -> pa.Array:
+    """What does not fit the type is null."""
+    plain = {"string": str, "int": int, "long": int}.get(column.value_type)
+    if all(type(each) is plain for each in values):
+        with suppress(pa.ArrowException, OverflowError, UnicodeError):
+            return pa.array(values, kind)
+    scalars = {}
+    for value in set(values):
+        with suppress(pa.ArrowException, ValueError, TypeError, OverflowError, UnknowableError):
+            own = float(value) if pa.types.is_floating(kind) else value
+            scalars[value] = constant(own, column, 1)[0]
+    return pa.array([scalars.get(each) for each in values], kind)
+
+
+def _is_start(bound: object, sought: Sequence[str]) -> bool:
+    stem = bound.rstrip(TIE_BREAKERS)[:-1] if isinstance(bound, str) else ""
+    following = (
+        sought[(at := bisect_left(sought, stem)) : at + 1] if len(stem) >= _SHORTEST_CUT else ()
+    )
+    return any(each.startswith(stem) and len(each) > len(stem) + 1 for each in following)

@@ -1,0 +1,85 @@
+"""The places that hold a value, and what it takes to clear each."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal, NamedTuple
+
+from rowline.audit.locate.key_matching import StoredKey
+from rowline.emitters.protocol.inventory import Ref
+
+Kind = Literal[
+    "live",
+    "branch",
+    "masked",
+    "old-version",
+    "change-file",
+    "orphan",
+    "statistics",
+    "evidence",
+    "store",
+    "queue",
+    "sink",
+    "unreadable",
+]
+
+
+class Action(Enum):
+    PURGE = auto()
+    """Rewrite the files that have deleted rows."""
+    REWRITE = auto()
+    """Rewrite all files."""
+    VACUUM = auto()
+    REMOVE_ORPHANS = auto()
+    CLEAN_LOG = auto()
+    CLEAN_METADATA = auto()
+    """Iceberg's metadata files, as opposed to its manifests."""
+    ERASE = auto()
+
+
+@dataclass(frozen=True)
+class Remedy:
+    actions: frozenset[Action] = frozenset()
+    rows_of: frozenset[StoredKey] = frozenset()
+    """Whose live rows to delete."""
+    refs: frozenset[Ref] = frozenset()
+    by_hand: frozenset[str] = frozenset()
+    """What no statement does, as sentences."""
+
+    @classmethod
+    def of(cls, *actions: Action) -> "Remedy":
+        return cls(frozenset(actions))
+
+    @classmethod
+    def saying(cls, sentence: str) -> "Remedy":
+        return cls(by_hand=frozenset([sentence]))
+
+    @classmethod
+    def of_all(cls, several: "list[Remedy]") -> "Remedy":
+        parts = ([getattr(x, name) for x in several] for name in cls.__dataclass_fields__)
+        return cls(*(frozenset().union(*each) for each in parts))
+
+
+@dataclass(eq=False)
+class SearchedTable:
+    """What the statements for a table need to know of it."""
+
+    name: str
+    path: str | None = None
+    owners: tuple[str, ...] = ()
+    format: str | None = None
+    sql_name: str | None = None
+    properties: dict[str, str] = field(default_factory=dict)
+    erase_commands: list[str] = field(default_factory=list)
+    has_captured_values: bool = False
+    warnings: list[str] = field(default_factory=list)
+    """What to know before the statements are run."""
+
+
+class Place(NamedTuple):
+    table: SearchedTable
+    kind: Kind
+    file: str | None
+    remedy: Remedy
+    rows: int | None = None
+    """Or events, in what rowline keeps. None where there is nothing to count."""
+    reason: str | None = None

@@ -1,0 +1,192 @@
+"""One table of a search: by which keys the person is known in it, and what it holds of them."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rowline._core.arguments import as_list
+from rowline._core.errors import NoSuchTableError, RowlineError
+from rowline._core.settings import DEFAULT_STATE
+from rowline.audit import api
+from rowline.audit.history import AuditedTable, History
+from rowline.audit.locate.evidence_search import as_wheres, evidence_places, has_captured_values
+from rowline.audit.locate.file_search import Found
+from rowline.audit.locate.flows import Columns, Flow
+from rowline.audit.locate.key_matching import as_mentioned
+from rowline.audit.locate.keys import Keys, merged, typed_keys
+from rowline.audit.locate.mentions import Mentions, Value
+from rowline.audit.locate.options import LocateOptions
+from rowline.audit.locate.places import Place, Remedy, SearchedTable
+from rowline.audit.locate.table_search import TableSearch
+from rowline.emitters.diff.unified_schema import UnifiedSchema
+from rowline.emitters.protocol.span import Span
+from rowline.emitters.storage import Storage, typed_location
+from rowline.rows.where import where_values
+from rowline.store.records import Node
+
+
+class ReachedTable:
+    def __init__(self, node: Node | None, location: str | None, options: LocateOptions) -> None:
+        self.node, self._options = node, options.copy()
+        self.id = node.id if node else str(location)
+        name, owners = (node.name, node.owners) if node else (str(location), ())
+        self.searched = SearchedTable(name, location, owners)
+        self.keys: Keys = {}
+        self._tagged_keys: Keys = {}
+        self.other_columns: Columns = set()
+        """Those that may hold something of the person's, and have no value to search for."""
+        self.audited: AuditedTable | None = None
+        self.files: TableSearch | None = None
+        self.columns = UnifiedSchema([])
+        self.found = Found()
+        self._doubts: dict[str, None] = {}
+        self._failure: str | None = None
+
+    @property
+    def all_keys(self) -> Keys:
+        return merged(self.keys, self._tagged_keys)
+
+    @property
+    def inner_tables(self) -> list[str]:
+        return self.files.listing.tables if self.files else []
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(self.audited and self.audited.evidence.head and not self._failure)
+
+    @property
+    def audit_options(self) -> api.AuditOptions:
+        return {"key": self._options.get("key") or (), "store": "none"}
+
+    def open(self, audited: AuditedTable) -> None:
+        """Only its evidence may be left."""
+        with audited.naming_errors():
+            self.files = TableSearch(audited.table, self.searched) if audited.table else None
+        self.columns = self.files.columns if self.files else History(audited, Span()).columns
+        self.audited, self.searched.has_captured_values = (
+            audited,
+            has_captured_values(audited.evidence),
+        )
+
+    def add(self, keys: Keys) -> bool:
+        """Returns whether any is new."""
+        before, self.keys = self.keys, merged(self.keys, keys)
+        return self.keys != before
+
+    def receive(self, flow: Flow, source: "ReachedTable") -> bool:
+        """Returns whether there is more to follow from here."""
+        self._doubts |= dict.fromkeys([flow.doubt] if flow.doubt else [])
+        self.searched.warnings += flow.warnings
+        if flow.is_clone:
+            roots = [*as_list(source._options.get("allow_root")), str(source.searched.path)]
+            self._options["allow_root"] = [*as_list(self._options.get("allow_root")), *roots]
+            source.searched.warnings.append(
+                f"The clone {self.searched.name} may need old files of {source.searched.name}, "
+                "which VACUUM deletes; write the clone anew if it must stay readable."
+            )
+        has_new_columns = not flow.columns <= self.other_columns
+        self.other_columns |= flow.columns
+        return self.add(flow.keys) or has_new_columns
+
+    def search(self, tagged: set[str]) -> None:
+        """Find the person's rows, and their values in the tagged columns."""
+        self._failure = None
+        try:
+            if self.keys and not self.audited:
+                self._open_by_location()
+            if self.files:
+                self.found = self.files.files.rows(self.keys)
+        except RowlineError as error:
+            self._failure = str(error)
+        known = {names[0].lower() for names in self.keys if len(names) == 1}
+        self._tagged_keys = {}
+        for name in sorted(each for each in tagged if self.keys and each.lower() not in known):
+            own, is_complete = self._own_values(name)
+            self._tagged_keys |= {(name,): {(each,) for each in own}} if own else {}
+            self.other_columns.update([] if is_complete else [name])
+        self.searched.erase_commands = list(self._erase_commands())
+
+    def _open_by_location(self) -> None:
+        kind, location = self.node.kind if self.node else "table", self.searched.path
+        if not location:
+            what = "a table outside the lake" if kind == "table" else f"a {kind}"
+            raise RowlineError(f"it is {what}, which rowline cannot search")
+        try:
+            self.open(api.open_table(location, self._options))
+        except NoSuchTableError:
+            root = typed_location(location)
+            if not (self.node and self.node.dropped_at) or any(Storage([root]).children(root)):
+                raise RowlineError(
+                    "it is no Delta or Iceberg table, so rowline cannot search it"
+                ) from None
+
+    def _own_values(self, name: str) -> tuple[set[str], bool]:
+        """The person's values that no other row has, and whether those are all of theirs."""
+        with suppress(RowlineError):  # as for a list, which is no key
+            if self.files and (rows := self.found.positions()) and not self.found.unreadable:
+                files = self.files.files
+                values = files.values(name, rows.items())
+                alike = files.rows({(name,): {(each,) for each in values}} if values else {})
+                others = (
+                    (x, own - rows[x] if x in rows else own) for x, own in alike.positions().items()
+                )
+                own = set() if alike.unreadable else values - files.values(name, others)
+                return own, own == values
+        return set(), False
+
+    def people(self) -> Iterator[tuple[Value, ...]]:
+        spellings = (self.searched.name, self.searched.path or "", self.searched.sql_name or "")
+        tables = frozenset(
+            x.rstrip("`").replace("`", "/").replace(".", "/").rpartition("/")[2] for x in spellings
+        )
+        for names, people in self.all_keys.items():
+            try:
+                [key] = typed_keys(self.columns, {names: people})
+            except RowlineError:  # a table that could not be searched
+                columns = [frozenset([each.rpartition(".")[2]]) for each in names]
+                yield from (
+                    tuple(Value(*x, tables) for x in zip(p, columns, strict=True)) for p in people
+                )
+            else:
+                schemas = self.files.schemas if self.files else []
+                yield from as_mentioned(key, people, self.columns, schemas, tables)
+
+    def places(self) -> Iterator[Place]:
+        if self.files and not self._failure:
+            try:
+                mentions = Mentions(self.people(), in_own_log=True)
+                yield from self.files.places(self.all_keys, self.found, mentions)
+            except RowlineError as error:
+                self._failure = str(error)
+        ask = (
+            f"Ask {', '.join(self.searched.owners) or 'the owners'} to search {self.searched.name}"
+        )
+        if reason := self._failure:
+            columns = " or ".join(" and ".join(names) for names in self.keys)
+            yield self.unreadable(reason, f"{ask}, by {columns}.")
+        elif self._doubts:
+            yield self.unreadable("; ".join(self._doubts), f"{ask}, or build it again.")
+
+    def evidence_places(self, mentions: Mentions) -> Iterator[Place]:
+        if self.audited and not self._failure:
+            own = self.audited, self.searched, self.columns, self.keys
+            yield from evidence_places(*own, mentions, self.audit_options)
+
+    def unreadable(self, reason: str, advice: str) -> Place:
+        return Place(self.searched, "unreadable", None, Remedy.saying(advice), None, reason)
+
+    def _erase_commands(self) -> Iterator[str]:
+        """They name the values that were found too, which will be gone from the table by then."""
+        words = ["rowline", "erase", str(self.searched.path)]
+        if (state := str(api.state_folder(self._options))) != str(DEFAULT_STATE):
+            words += ["--state", state]
+        for option in ("store", "evidence"):
+            # A URL may hold a secret.
+            if (given := str(self._options.get(option) or "")) and "://" not in given:
+                words += [f"--{option}", given]
+        words += (
+            x for root in as_list(self._options.get("allow_root")) for x in ("--allow-root", root)
+        )
+        for where in as_wheres(self.all_keys) if self.audited else ():
+            pairs = ((name, x) for name, own in where_values(where) for x in own)
+            yield shlex.join([*words, *(x for n, v in pairs for x in ("--where", f"{n}={v}"))])
