@@ -15,6 +15,7 @@ from rowline.audit.verify import verify
 from support.audit import changes, people, summary, trace
 from support.command import LAKE, lines, run
 from support.delta_by_hand import HandWrittenTable, edit_log
+from support.iceberg_edits import create_table
 from support.watching import Watch
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -170,6 +171,18 @@ def test_a_commit_that_was_read_half_written_is_recorded_again(tmp_path):
     for file in table.path.glob("*.parquet"):
         file.unlink()
     assert summary(changes(table.path), "n") == [("insert", None, 0)] * 2
+
+
+def test_a_commit_whose_parent_has_expired_does_not_stop_capture(tmp_path):
+    table = create_table(tmp_path, people((1, "Ada", 1)).schema)
+    table.append(people((1, "Ada", 1), (2, "Bo", 2)))
+    first = table.current_snapshot().snapshot_id
+    table.delete("id = 1")
+    table.maintenance.expire_snapshots().by_id(first).commit()
+    table.append(people((3, "Cy", 3)))
+    watcher = Watch(tmp_path / ".rowline", table.location(), capture=["t=*"], table_key=["t=id"])
+    watcher.once()
+    assert not watcher.problems and "Cy" in all_captured_text(tmp_path)
 
 
 def test_a_retyped_column_is_captured_in_both_its_types(tmp_path):

@@ -49,6 +49,14 @@ def example_lake(folder):
     return _oracles("lake", _place(folder, "lake"), LAKE)
 
 
+def harness(*arguments):
+    """Run a package of the tests that starts a Spark of its own, with the listener."""
+    pytest.importorskip("pyspark")
+    jars("spark-listener")
+    variables = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
+    subprocess.run([sys.executable, "-m", *arguments], env=variables, check=True)
+
+
 def load(folder):
     """The oracles that are complete in a folder. Needs no Spark."""
     return {file.stem: json.loads(file.read_text()) for file in sorted(Path(folder).glob("*.json"))}

@@ -1,14 +1,10 @@
 """`why` and the walks by version, on what real Spark wrote. Each harness runs its own Spark."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 
-from support.jars import jars
-from support.shared import REPOSITORY
+from support.spark import harness
 
 pytestmark = pytest.mark.usefixtures("outside_programs")
 
@@ -22,13 +18,6 @@ WHOLE = {
     21: ["lineitem"],
     22: ["customer", "orders"],
 }
-
-
-def harness(*arguments):
-    pytest.importorskip("pyspark")
-    jars("spark-listener")
-    variables = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
-    subprocess.run([sys.executable, "-m", *arguments], env=variables, check=True)
 
 
 def test_spark_gives_each_tpch_row_again_from_the_rows_that_are_named(tmp_path):

@@ -28,7 +28,7 @@ from rowline.evidence.folder import CapturedFile, CapturedValues, EvidenceFolder
 from rowline.evidence.table import TableFolder
 from rowline.facets.commit_events import commit_run_id
 from rowline.rows.feed import row_changes
-from rowline.rows.images import SIDES
+from rowline.rows.images import SCHEMA_GONE, SIDES
 from rowline.rows.json_values import json_rows
 
 CHANGE_COLUMNS = ["change", "rowId", "changed"]
@@ -47,6 +47,8 @@ def capture(
     """Save the key and the named columns (None means all), by their names after the commit."""
     commit, change = entry
     before, after = change.before.columns, change.after.columns
+    if not after:
+        raise UnknowableError(change.incomplete_reason or SCHEMA_GONE)
     columns = UnifiedSchema([before, after])
     named = columns.with_namesakes([*key, *((name,) for name in names or ())])
     chosen = [c.name for c in columns.all if names is None or any(c.name == p[0] for p in named)]
@@ -84,7 +86,6 @@ def capture(
                 column.name, column.value_type, column.id, column.physical_name, stored_name, fields
             )
 
-    assert after
     return CapturedValues(
         columns=tuple(describe(after, after)),
         columns_before=tuple(describe(before, before)) if before and before != after else None,

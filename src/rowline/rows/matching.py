@@ -74,7 +74,7 @@ class _Sought(NamedTuple):
 
     def is_outside(self, lowest: Any, highest: Any) -> bool:
         """Whether nothing that is sought lies between these statistics."""
-        if {type(lowest), type(highest)} != {self.kind}:
+        if {type(lowest), type(highest)} != {self.kind} or lowest > highest:
             return False
         if any(a <= _ticks(highest) and _ticks(lowest) <= b for a, b in self.ranges):
             return False

@@ -20,8 +20,10 @@ from support.expected import counts
 from support.iceberg_edits import (
     avro_field,
     create_table,
+    delete_by_equality,
     edit_avro,
     edit_metadata,
+    list_as_deletes,
     local,
     newest_manifest,
 )
@@ -39,30 +41,6 @@ def table(tmp_path):
     table = create_table(tmp_path, people().schema)
     table.append(people(ADA, BOB, CAT))
     return table
-
-
-def delete_by_equality(table, rows, columns, entry=None, schema=None):
-    """Append the rows, and then turn their file into one of equality deletes."""
-    table.append(rows)
-    manifest = newest_manifest(table)
-    ids = [table.schema().find_field(name).field_id for name in columns]
-
-    def as_deletes(record):
-        record["data_file"] |= {"content": 2, "equality_ids": ids}
-        if entry:
-            entry(record)
-
-    edit_avro(manifest, as_deletes, schema)
-    list_as_deletes(table, manifest)
-    edit_metadata(table, lambda m: m["snapshots"][-1].update(summary={"operation": "delete"}))
-    return manifest
-
-
-def list_as_deletes(table, manifest):
-    def listed(record):
-        record["content"] = int(record["manifest_path"] == manifest)
-
-    edit_avro(table.current_snapshot().manifest_list, listed)
 
 
 @pytest.mark.parametrize("codec", ["snappy", "zstandard", "bzip2", "xz", "null"])

@@ -44,9 +44,11 @@ def evidence_places(
 ) -> Iterator[Place]:
     evidence, problems = audited.evidence, dict[str, None]()
     positions: dict[str, set[int]] = defaultdict(set)
+    with_value: set[str] = set()
     try:
         for location in evidence.table.values_files():
             positions[location] |= _with_keys(evidence, location, columns, keys, problems)
+        with_value = {location for location, own in positions.items() if own}
         # A change may have been captured without the columns by which the person is known.
         for where in as_wheres(keys) if positions else ():
             found = CapturedChanges(audited, where, None, options)
@@ -60,7 +62,8 @@ def evidence_places(
     except RowlineError as error:
         problems[str(error)] = None
     for location, own in sorted(positions.items()):
-        yield from [Place(table, "evidence", location, _ERASE, len(own))] if own else ()
+        reason = None if location in with_value else "other values of the person's rows"
+        yield from [Place(table, "evidence", location, _ERASE, len(own), reason)] if own else ()
     for problem in problems:
         yield Place(table, "unreadable", evidence.table.location, _ERASE, None, problem)
 

@@ -61,7 +61,7 @@ class FlowFinder:
                     by_job[edge.target, edge.job].setdefault(column, []).append(edge)
         for (target, job), edges in by_job.items():
             if job or target.id not in clones:
-                yield self._flow(source, target, keys, edges)
+                yield self._flow(source, target, keys, others, edges)
         for each in clones.values():
             each.columns = others
             yield each
@@ -73,32 +73,28 @@ class FlowFinder:
             return self._store.downstream(source, depth=1)
 
     def _flow(
-        self, source: Node, target: Node, keys: Keys, edges: dict[str | None, list[Edge]]
+        self,
+        source: Node,
+        target: Node,
+        keys: Keys,
+        others: Columns,
+        edges: dict[str | None, list[Edge]],
     ) -> Flow:
-        flow, is_covered = Flow(target), False
+        flow, followed = Flow(target), set[Edge]()
         for names, people in keys.items():
             choices = ([x for x in edges.get(name, ()) if _has_column(x, name)] for name in names)
             for own in product(*choices):
                 are_copies = all(map(self._is_copy, own))
-                named = tuple(str(each.target_column) for each in own)
+                followed.update(own if are_copies and others.isdisjoint(names) else ())
                 # A computed column may still have the value, and a long one is there by no chance.
-                is_likely = all(x.source_column == x.target_column for x in own)
-                sought = {
-                    x for x in people if are_copies or is_likely or any(map(is_distinctive, x))
-                }
-                flow.keys = merged(flow.keys, {named: sought} if sought else {})
-                flow.warnings += self._warnings(source, target, named, are_copies)
-                is_covered |= are_copies
-        every = [(name, edge) for name, own in edges.items() for edge in own]
-        followed = {name for names in keys if len(names) == 1 for name in names}
-        blind = [
-            (name, edge)
-            for name, edge in every
-            if not (name in followed and _has_column(edge, name) and self._is_copy(edge))
-        ]
-        flow.columns = {edge.target_column for _, edge in blind}
-        if not is_covered:
-            flow.doubt = _doubt(source, followed, *blind[0])
+                is_likely = are_copies or all(x.source_column == x.target_column for x in own)
+                if sought := {x for x in people if is_likely or any(map(is_distinctive, x))}:
+                    named = tuple(str(each.target_column) for each in own)
+                    flow.keys = merged(flow.keys, {named: sought})
+                    flow.warnings += self._warnings(source, target, named, are_copies)
+        rest = [(name, x) for name, own in edges.items() for x in own if x not in followed]
+        flow.columns = {edge.target_column for _, edge in rest}
+        flow.doubt = None if followed else _doubt(source, others, *rest[0])
         return flow
 
     def _warnings(
@@ -154,12 +150,12 @@ def _has_column(edge: Edge, name: str | None) -> bool:
     return is_own and bool(edge.target_column) and edge.transformation != "masked"
 
 
-def _doubt(source: Node, followed: Collection[str], name: str | None, edge: Edge) -> str:
+def _doubt(source: Node, others: Columns, name: str | None, edge: Edge) -> str:
     if not (name and edge.target_column):
         return f"it is built from {source.name}, and no column lineage says with which columns"
     origin = f"its column {edge.target_column} comes from {name} of {source.name}"
     if edge.transformation == "masked":
         return f"{origin}, but is masked or hashed"
-    if name in followed:
-        return f"{origin}, but may have been changed on the way"
-    return f"{origin}, where no value is known that is this person's alone"
+    if name not in others:
+        return f"{origin}, but not as a plain copy of a whole key"
+    return f"{origin}, where no value is known to be this person's alone"

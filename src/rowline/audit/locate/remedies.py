@@ -57,7 +57,7 @@ def script(
 def _steps(
     table: SearchedTable, remedy: Remedy, hides_values: bool, names_people: bool
 ) -> Iterator[_Step]:
-    if remedy.rows_of or Action.VACUUM in remedy.actions:
+    if remedy.actions - {Action.ERASE}:
         yield from ((_Stage.DELETE, _comment(each)) for each in table.warnings)
     if remedy.rows_of:
         delete = f"DELETE FROM {table.sql_name} WHERE {_condition(remedy.rows_of, hides_values)};"
@@ -123,7 +123,8 @@ def _iceberg(table: SearchedTable, remedy: Remedy) -> Iterator[_Step]:
         yield from ((_Stage.VACUUM, x) for x in (*_set(table, short), *_restore(table, short)))
     if actions & {Action.REMOVE_ORPHANS, Action.CLEAN_METADATA}:
         yield _Stage.WAIT, _WAIT
-        older = "older_than => current_timestamp() - INTERVAL 24 HOURS 1 MINUTE"
+        # A procedure of Spark's takes no arithmetic with intervals.
+        older = "older_than => timestamp_seconds(unix_seconds(current_timestamp()) - 86460)"
         yield _Stage.CLEAN, call("remove_orphan_files", older)
 
 

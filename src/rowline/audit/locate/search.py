@@ -19,7 +19,9 @@ from rowline.audit.locate.options import DEFAULT_TAG, LocateOptions
 from rowline.audit.locate.own_state import OwnState
 from rowline.audit.locate.places import Place
 from rowline.audit.locate.reached import ReachedTable
+from rowline.emitters.protocol.emitter import sql_name
 from rowline.store.database import Database
+from rowline.store.queries.nodes import name_in_catalog
 from rowline.store.queries.search import NotFoundError
 from rowline.store.records import Node
 
@@ -33,11 +35,12 @@ class Search:
             authors = open_authors(options.get("store"), options.get("state"))
             self._store = store = stack.enter_context(authors).store
             database = stack.enter_context(closing(Database(Address(store.url)))) if store else None
+            self._database = database
             self._flows = FlowFinder(store, database) if store and database else None
+            self.tables: dict[str, ReachedTable] = {}
             self.start = self._open_start(table)
             self.start.add(read_keys(self.start.columns, where, options.get("where_file")))
             typed_keys(self.start.columns, self.start.keys)  # raises for a value of another type
-            self.tables = {self.start.id: self.start}
             self._follow()
             self.mentions = Mentions(x for each in self.tables.values() for x in each.people())
             self.own_state = OwnState(Path(api.state_folder(options)), database, self.mentions)
@@ -76,7 +79,7 @@ class Search:
                     f"--downstream needs lineage, and {known}; give --state or --store"
                 )
             self.notes.append(f"No clone was looked for, since {known}.")
-        start = ReachedTable(node, audited.root, self.options)
+        start = self._reach(node, audited.root)
         start.open(audited)
         return start
 
@@ -106,6 +109,10 @@ class Search:
 
     def _reach(self, node: Node | None, location: str | None) -> ReachedTable:
         reached = ReachedTable(node, location, self.options)
+        if node and self._database and reached.id not in self.tables:
+            with self._database.reading() as session:
+                name = name_in_catalog(session, node.id)
+            reached.searched.sql_name = sql_name(name) if name else None
         return self.tables.setdefault(reached.id, reached)
 
     def _tagged_columns(self) -> dict[str, set[str]]:

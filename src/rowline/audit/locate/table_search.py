@@ -38,7 +38,12 @@ class TableSearch:
             table.storage, table.root, self.listing.files, self._logs, self.columns
         )
         searched.format, searched.properties = own.format, own.properties
-        searched.sql_name = table.name_in_sql()
+        if table.sql_name or own.format == "delta":
+            searched.sql_name = table.name_in_sql()
+        elif not searched.sql_name:
+            searched.sql_name = table.name_in_sql()
+            guess = f"{searched.sql_name} is a guess at the name of {table.root}"
+            searched.warnings.append(f"{guess}; check it, and USE its catalog.")
 
     @property
     def version(self) -> str | None:

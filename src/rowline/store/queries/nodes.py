@@ -150,6 +150,18 @@ def details(session: Session, node: Node, as_of: int | None = None) -> Details:
     )
 
 
+def name_in_catalog(session: Session, table_id: str) -> tuple[str, ...] | None:
+    """Its catalog, database and name, if all the engines that gave these agree."""
+    query = """SELECT DISTINCT c.catalog_name, c.database_name, c.table_name
+        FROM store_spans s CROSS JOIN store_catalog_names c CROSS JOIN store_spans own
+        WHERE s.table_id = :id AND c.dataset_id = s.name_id AND c.catalog_name <> ''
+            AND own.name_id = c.name_id AND own.table_id = :id AND own.until = :forever"""
+    rows = session.rows(query, id=table_id, forever=FOREVER)
+    # Spark reports a write to a branch under the name DATABASE.TABLE.branch_NAME.
+    found = [row for row in rows if not row.table_name.startswith("branch_")]
+    return tuple(found[0]) if len(found) == 1 else None
+
+
 def names_of(session: Session, table_id: str) -> tuple[Name, ...]:
     query = """
         SELECT n.namespace, n.name, max(s.until) FROM store_spans s CROSS JOIN store_names n
