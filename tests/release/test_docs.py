@@ -78,7 +78,8 @@ def in_shell(line, folder):
             output = child.communicate(timeout=120)[0]
         finally:
             child.kill()
-    assert child.returncode == 0, f"{line}\n{output}\n{log.read_text()}"
+    found_something = "rowline locate" in line and "Found in" in log.read_text()
+    assert child.returncode == int(found_something), f"{line}\n{output}\n{log.read_text()}"
     return output + log.read_text()
 
 

@@ -88,7 +88,9 @@ class Outbox:
     def send_in_background(self) -> None:
         """Start to deliver the queued events, and return at once."""
         for name, url in self._sinks.items():
-            self._worker.call(_deliver_unless_busy, outbox_folder(self._states[-1], name), url)
+            self._worker.call(
+                _deliver_unless_busy, outbox_folder(self._states[-1], name), url, self._mask_sql
+            )
 
     def send(self, deadline: float) -> bool:
         """Deliver the queued events, earlier runs' too. Returns whether all were delivered."""
@@ -102,7 +104,11 @@ class Outbox:
         other = fallback(self._states[0], create=False)
         states = dict.fromkeys(filter(None, [*self._states, other]))
         calls = [
-            (name, state, self._worker.call(_deliver, outbox_folder(state, name), url))
+            (
+                name,
+                state,
+                self._worker.call(_deliver, outbox_folder(state, name), url, self._mask_sql),
+            )
             for name, url in self._sinks.items()
             for state in states
             if os.path.isdir(outbox_folder(state, name))
@@ -135,17 +141,17 @@ def _enqueue(state: Path, name: str, events: Sequence[bytes]) -> None:
         queue.put(events)
 
 
-def _deliver_unless_busy(folder: Path, url: str) -> Iterator[str]:
+def _deliver_unless_busy(folder: Path, url: str, mask_sql: bool) -> Iterator[str]:
     lock = _DELIVERY_LOCKS.setdefault(folder, threading.Lock())
     if lock.acquire(blocking=False):
         try:
-            yield from _deliver(folder, url)
+            yield from _deliver(folder, url, mask_sql)
         finally:
             lock.release()
 
 
-def _deliver(folder: Path, url: str) -> Iterator[str]:
-    with Collector(folder) as collector:
+def _deliver(folder: Path, url: str, mask_sql: bool) -> Iterator[str]:
+    with Collector(folder, mask_sql=mask_sql) as collector:
         collector.forward([url], stuck_timeout=_STUCK_SECONDS)
     yield from dead_letter_warnings(folder)
 

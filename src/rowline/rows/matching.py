@@ -1,13 +1,14 @@
 """Finds the rows of a data file that meet some conditions. Statistics spare most of the reading."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyroaring import BitMap64
 
 from rowline.emitters.diff.unified_schema import ReadSchema, UnifiedSchema, column_at
@@ -50,20 +51,30 @@ class FileMatcher:
     def positions(self, storage: Storage, file: DataFile) -> BitMap64:
         """Those of the matching rows, deleted ones included."""
         found = BitMap64()
+        for positions, _, matches in self.batches(storage, file):
+            bitmaps.add_all(found, positions[matches])
+        return found
+
+    def batches(
+        self, storage: Storage, file: DataFile
+    ) -> Iterator[tuple[NDArray[np.int64], list[pa.Array], NDArray[np.bool_]]]:
+        """Some positions, their values for each condition, and which of them match."""
         if not self.may_match(file):
-            return found
-        among = bitmaps.span(0, record_count(storage, file))
+            return
         with open_data_file(storage, file) as reader:
+            count = reader.record_count
+            among = bitmaps.span(0, record_count(storage, file) if count is None else count)
             for column, sought in self._bounded:
                 [name] = stored_names([column], reader.schema)
                 for start, end, lowest, highest in (reader.bounds(name) if name else None) or ():
                     if end > start and sought.is_outside(lowest, highest):
                         among.remove_range(start, end)
             for positions, arrays in project(reader, file, self.columns, among) if among else ():
-                pairs = zip(self.conditions, arrays, strict=True)
-                tests = [each.matches(field_at(array, each.path[1:])) for each, array in pairs]
-                bitmaps.add_all(found, positions[np.logical_and.reduce(tests)])
-        return found
+                values = [
+                    field_at(x, c.path[1:]) for c, x in zip(self.conditions, arrays, strict=True)
+                ]
+                tests = [c.matches(x) for c, x in zip(self.conditions, values, strict=True)]
+                yield positions, values, np.logical_and.reduce(tests)
 
 
 class _Sought(NamedTuple):

@@ -46,6 +46,9 @@ class Condition(NamedTuple):
 
 def _is_in(column: pa.Array, values: pa.Array) -> NDArray[np.bool_]:
     """Integers that lie close together, as keys do, are looked up ten times faster than hashed."""
+    # Unlike a hash, a comparison would tell NaN from itself.
+    if len(values) == 1 and not (values.null_count or pa.types.is_floating(values.type)):
+        return np.array(pc.equal(column, values[0]).fill_null(False))
     if pa.types.is_integer(values.type) and not (values.null_count or column.null_count):
         numbers = values.to_numpy()
         lowest = int(numbers.min())

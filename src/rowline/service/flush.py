@@ -27,7 +27,7 @@ def flush(settings: RunSettings, instead_of: str | None = None) -> None:
     problems, sent = [], 0
     for folder, (name, lag, _) in outboxes:
         if lag and name in urls:
-            with Collector(folder) as collector:
+            with Collector(folder, mask_sql=settings.mask_sql) as collector:
                 try:
                     collector.forward([urls[name]], stuck_timeout=settings.timeout)
                 except RowlineError as error:

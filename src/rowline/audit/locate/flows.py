@@ -155,7 +155,7 @@ def _doubt(source: Node, others: Columns, name: str | None, edge: Edge) -> str:
         return f"it is built from {source.name}, and no column lineage says with which columns"
     origin = f"its column {edge.target_column} comes from {name} of {source.name}"
     if edge.transformation == "masked":
-        return f"{origin}, but is masked or hashed"
+        return f"{origin}, but is masked, hashed or counted"
     if name not in others:
         return f"{origin}, but not as a plain copy of a whole key"
     return f"{origin}, where no value is known to be this person's alone"

@@ -16,10 +16,8 @@ from rowline._core.errors import UnknowableError
 from rowline.audit.locate.keys import TypedKey, as_typed
 from rowline.audit.locate.mentions import Value
 from rowline.emitters.diff.unified_schema import ColumnPath, ReadSchema, UnifiedSchema, column_at
-from rowline.emitters.diff.values import field_at
 from rowline.emitters.files import bitmaps
 from rowline.emitters.files.conform import constant
-from rowline.emitters.files.projection import read_rows
 from rowline.emitters.protocol.change import Column, DataFile
 from rowline.emitters.protocol.inventory import Statistics
 from rowline.emitters.storage import Storage
@@ -75,9 +73,10 @@ class KeyMatcher:
     def rows(self, storage: Storage, file: DataFile) -> dict[StoredKey, BitMap64]:
         """The positions of each person's rows, deleted ones included."""
         found: dict[StoredKey, BitMap64] = {}
-        among = self._file_matcher.positions(storage, file)
-        for positions, tops in read_rows(storage, file, self._columns, among) if among else ():
-            arrays = [field_at(x, path[1:]) for x, path in zip(tops, self.paths, strict=True)]
+        for positions, arrays, matches in self._file_matcher.batches(storage, file):
+            if not len(chosen := np.flatnonzero(matches)):
+                continue
+            positions, arrays = positions[chosen], [each.take(chosen) for each in arrays]
             is_exact = self.matches(arrays)
             table = pa.table([*arrays, positions], [*map(str, range(len(arrays))), "at"])
             groups = table.filter(is_exact).group_by(table.column_names[:-1], use_threads=False)

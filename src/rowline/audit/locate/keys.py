@@ -12,6 +12,7 @@ from itertools import islice, product
 from math import prod
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from rowline._core.arguments import Location, Where
 from rowline._core.errors import RowlineError
@@ -35,6 +36,10 @@ class TypedKey(NamedTuple):
     """One for each column, with everybody's values."""
     people: Sequence[Sequence[Condition]]
     """Each person's own, where those of one person could be mixed with another's."""
+
+
+# Many values take long to parse. They are forgotten with the search's schema.
+_typed: WeakKeyDictionary[UnifiedSchema, dict[object, TypedKey]] = WeakKeyDictionary()
 
 
 def read_keys(columns: UnifiedSchema, where: Where | None, file: Location | None) -> Keys:
@@ -77,12 +82,14 @@ def merged(*several: Keys) -> Keys:
 
 
 def typed_keys(columns: UnifiedSchema, keys: Keys) -> list[TypedKey]:
-    found = []
+    known, found = _typed.setdefault(columns, {}), []
     for names, people in sorted(keys.items()):
-        everybody = _conditions(columns, names, zip(*sorted(people), strict=True))
-        can_mix = len(names) > 1 and len(people) > 1
-        own = [_conditions(columns, names, zip(each)) for each in sorted(people) if can_mix]
-        found.append(TypedKey(names, everybody, own))
+        if (key := (names, frozenset(people))) not in known:
+            everybody = _conditions(columns, names, zip(*sorted(people), strict=True))
+            can_mix = len(names) > 1 and len(people) > 1
+            own = [_conditions(columns, names, zip(each)) for each in sorted(people) if can_mix]
+            known[key] = TypedKey(names, everybody, own)
+        found.append(known[key])
     return found
 
 

@@ -1,7 +1,7 @@
 """Searches all the files of one table, and says for each why it is still there."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from urllib.parse import unquote, unquote_plus
@@ -139,7 +139,7 @@ class TableSearch:
         self, log: Inventory, keys: Keys, found: Found, mentions: Mentions
     ) -> Iterator[Place]:
         reasons: dict[str, set[str]] = defaultdict(set)
-        for statistics, is_whole in _statistics_with(log, keys):
+        for statistics, is_whole in self._statistics_with(log, keys):
             # The start of a value may be somebody else's too.
             if is_whole or self._may_describe_them(statistics, found):
                 for location in statistics.log_files:
@@ -182,19 +182,18 @@ class TableSearch:
             if "=" in (name := folder.removeprefix(self._table.root))
         ]
         log = Inventory(self._own.format, schemas=self.schemas, statistics=described)
-        folders = sorted({x.log_files[0] for x, whole in _statistics_with(log, keys) if whole})
+        folders = sorted({x.log_files[0] for x, whole in self._statistics_with(log, keys) if whole})
         for folder in (x for x in folders if x.rpartition("/")[0] not in folders):
             remedy = Remedy.saying(
                 f"If it is still there with no data file, delete the folder {folder}"
             )
             yield self._place("statistics", folder, remedy, None, "in the folder's name")
 
-
-def _statistics_with(log: Inventory, keys: Keys) -> Iterable[tuple[Statistics, bool]]:
-    columns = UnifiedSchema(log.schemas)
-    for key in typed_keys(columns, keys):
-        for matcher in KeyMatcher.all_of(key, columns, log.schemas):
-            yield from matcher.in_statistics(log.statistics)
+    def _statistics_with(self, log: Inventory, keys: Keys) -> Iterator[tuple[Statistics, bool]]:
+        columns = self.columns if log.schemas is self.schemas else UnifiedSchema(log.schemas)
+        for key in typed_keys(columns, keys):
+            for matcher in KeyMatcher.all_of(key, columns, log.schemas):
+                yield from matcher.in_statistics(log.statistics)
 
 
 def _partition_values(path: str, way: Sequence[Column]) -> list[str]:
