@@ -62,8 +62,8 @@ def evidence_places(
     except RowlineError as error:
         problems[str(error)] = None
     for location, own in sorted(positions.items()):
-        reason = None if location in with_value else "other values of the person's rows"
-        yield from [Place(table, "evidence", location, _ERASE, len(own), reason)] if own else ()
+        note = None if location in with_value else "other values of the person's rows"
+        yield from [Place(table, "evidence", location, _ERASE, len(own), note)] if own else ()
     for problem in problems:
         yield Place(table, "unreadable", evidence.table.location, _ERASE, None, problem)
 
