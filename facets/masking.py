@@ -8,7 +8,18 @@ from contextlib import suppress
 from rowline.facets.events import Json
 from rowline.facets.fields import part, parts, text
 
-_STRING_OR_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*', re.DOTALL)
+_MEASURES = "size|count|bytes|rows|records|files|partitions|time|timestamp|ms|millis|version|offset"
+_KINDS = "type|mode|operation|provider|_?producer|_?schemaURL"
+_Q = r'\\*+"'
+STRUCTURE = re.compile(
+    rf"{_Q}(?:(?:[A-Za-z_.]*?(?:[a-z](?=[A-Z])|[_.]))?(?i:{_MEASURES}){_Q}\s*:\s*(?:{_Q}\d+{_Q}|\d++)"
+    rf'|(?:{_KINDS}){_Q}\s*:\s*{_Q}[^"\\]*+{_Q}|[A-Za-z_.]++{_Q}\s*:(?!:))'
+)
+"""What is nobody's value in JSON, even if it is escaped: a name, a measure, or a kind."""
+
+_TOKEN = re.compile(
+    STRUCTURE.pattern.encode() + rb'|(?P<text>"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*)', re.DOTALL
+)
 
 
 def with_sql_masked(event: bytes) -> bytes:
@@ -46,8 +57,8 @@ def _sql_facets(event: Json) -> Iterator[Json]:
 
 
 def texts_of(event: bytes) -> Iterator[str]:
-    """Its strings, the keys among them, and its numbers as they are written."""
-    return (_decoded(each[0]) for each in _STRING_OR_NUMBER.finditer(event))
+    """Its strings, and its numbers as they are written, less its `STRUCTURE`."""
+    return (_decoded(each[0]) for each in _TOKEN.finditer(event) if each["text"])
 
 
 def with_texts(event: bytes, replacement: Callable[[str], str | None]) -> bytes:
@@ -55,10 +66,10 @@ def with_texts(event: bytes, replacement: Callable[[str], str | None]) -> bytes:
 
     def replaced(match: re.Match[bytes]) -> bytes:
         old = _decoded(match[0])
-        new = replacement(old)
+        new = replacement(old) if match["text"] else None
         return match[0] if new in (None, old) else json.dumps(new).encode()
 
-    return _STRING_OR_NUMBER.sub(replaced, event)
+    return _TOKEN.sub(replaced, event)
 
 
 def _decoded(token: bytes) -> str:

@@ -34,6 +34,11 @@ def inventory(log: IcebergLog, files: Collection[str]) -> Inventory:
         for kind, name, number in _refs(table)
         if number in by_snapshot
     ]
+    found.retaining_branches = [
+        name
+        for name, ref in sorted((table.metadata.refs or {}).items())
+        if (ref.min_snapshots_to_keep or 0) > 1 or ref.max_snapshot_age_ms
+    ]
     earlier = (table.locate(each.metadata_file) for each in table.metadata.metadata_log or ())
     named = {table.file, *earlier}.union(*by_snapshot.values())
     folder = table.file.rpartition("/")[0]

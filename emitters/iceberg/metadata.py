@@ -53,6 +53,8 @@ class EarlierFile(Struct, rename="kebab"):
 class Ref(Struct, rename="kebab"):
     snapshot_id: int
     type: str = "branch"
+    min_snapshots_to_keep: int | None = None
+    max_snapshot_age_ms: int | None = None
 
 
 class Revision(Struct, rename="kebab"):

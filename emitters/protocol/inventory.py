@@ -44,6 +44,8 @@ class Inventory:
     orphans: set[str] = field(default_factory=set)
     """The log files that the log no longer names."""
     refs: list[Ref] = field(default_factory=list)
+    retaining_branches: list[str] = field(default_factory=list)
+    """Those that keep earlier snapshots by a retention of their own."""
     statistics: list[Statistics] = field(default_factory=list)
     texts: dict[str, Callable[[], bytes]] = field(default_factory=dict)
     """By log file, the JSON of what else it says, such as a predicate or a snapshot's summary."""

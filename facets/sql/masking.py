@@ -6,9 +6,10 @@ it is known to give a name, a version, a position or a size.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from sqlglot import Dialect, Tokenizer, TokenType
 from sqlglot.errors import SqlglotError
@@ -27,10 +28,21 @@ _SHORT_NUMBER = re.compile(r"\d{1,5}")
 _SIZE_AFTER = {"LIMIT", "OFFSET", "TOP", "FIRST", "NEXT", "INTERVAL"}
 _SIZE_BEFORE = {"PRECEDING", "FOLLOWING", "PERCENT", "ROWS", "BUCKETS"}
 _ENDS_ORDINALS = {"SELECT", "FROM", "WHERE", "HAVING", "VALUES", "SET", "WHEN", ";"}
-_OF_ORDINALS = {"ROLLUP", "CUBE", "GROUPING SETS", "ON"}
+_OF_ORDINALS = {"ROLLUP", "CUBE", "GROUPING SETS"}
+_SIZED_TYPE = re.compile(r"DEC.*|.*NUM.*|.*CHAR.*|VARBINARY|.*TIME.*|FLOAT|BIT")
+# Brackets after these hold the values of an array, not the name of a field.
+_BEFORE_ARRAY = re.compile(r"[^\w)\]].*|ARRAY|IN|SELECT|WHEN|THEN|ELSE|AND|OR|WHERE|ANY")
+_FILE = re.compile(r".*/.*|.*\.(csv|tsv|json|jsonl|parquet|avro|orc)(\.\w+)?", re.IGNORECASE)
+# Spark's SET needs no quotes.
+_SETTING = re.compile(r"\s*SET\s+[\w.:]+\s*=\s*([^\s(;][^(;]*);?\s*", re.IGNORECASE)
 _NAMING = re.compile(r"IDENTIFIER|TABLE_CHANGES|\w+_SCAN|READ_\w+")
 _FIELDS = {"NAMED_STRUCT", "OBJECT_CONSTRUCT"}
 _UNITS = {*Dialect.DATE_PART_MAPPING, *Dialect.DATE_PART_MAPPING.values()}
+
+
+class _Mask(NamedTuple):
+    text: str
+    is_needed: bool = False
 
 
 @dataclass
@@ -56,28 +68,42 @@ def masked_sql(query: str, dialect: str) -> str:
 
 def with_masked(query: str, dialect: str, chosen: Callable[[str], bool] | None) -> str:
     """With `chosen`, mask only those literals and comments, wherever they stand."""
-    if (tokens := _tokens(query, dialect)) is None:
+    if not (readings := list(_readings(query, dialect))):
         return MASKED_NOTE
     pieces, end = [], 0
-    for token, is_needed in zip(tokens, _needed(query, tokens), strict=True):
-        gap, text = query[end : token.start], query[max(end, token.start) : token.end + 1]
-        pieces.append(" " if gap.strip() and (not chosen or chosen(gap)) else gap)
-        if text and _is_literal(token, dialect) and (chosen(text) if chosen else not is_needed):
-            text = "?" if token.token_type == TokenType.NUMBER else "'?'"
-        pieces.append(text)
-        end = max(end, token.end + 1)
-    masked = "".join(pieces)
+    for start, stop, mask in sorted(x for own in readings for x in _values(query, own, dialect)):
+        is_chosen = chosen(query[start:stop]) if chosen else not mask.is_needed
+        if is_chosen:
+            pieces += [query[end:start], mask.text] if start >= end else []
+            end = max(end, stop)
+    masked = "".join([*pieces, query[end:]]).rstrip()
     return query if masked == query.rstrip() else f"{masked} {MASKED_NOTE}"
 
 
-def _tokens(query: str, dialect: str) -> list[Token] | None:
-    # With no dialect, a backslash may or may not escape a quote.
+def _values(query: str, tokens: Sequence[Token], dialect: str) -> Iterator[tuple[int, int, _Mask]]:
+    """Where the literals and the comments start and end."""
+    tokens, end = [each for each in tokens if each.token_type != TokenType.HINT], 0
+    for token, is_needed in zip(tokens, _needed(query, tokens), strict=True):
+        if query[end : token.start].strip():
+            yield end, token.start, _Mask(" ")
+        if _is_literal(token, dialect):
+            mask = "?" if token.token_type == TokenType.NUMBER else "'?'"
+            yield token.start, token.end + 1, _Mask(mask, is_needed)
+        end = max(end, token.end + 1)
+    if query[end:].strip():
+        yield end, len(query), _Mask("")
+    if setting := _SETTING.fullmatch(query):
+        yield *setting.span(1), _Mask("'?'")
+
+
+def _readings(query: str, dialect: str) -> Iterator[list[Token]]:
+    """With no dialect, a backslash may or may not escape a quote."""
+    has_read = False
     for attempt in ([dialect] if dialect else ["", "spark"]) * (len(query) <= MAX_CHARACTERS):
-        try:
-            return _tokenizer(attempt)(dialect=attempt or None).tokenize(query)
-        except SqlglotError:
-            continue
-    return None
+        with suppress(SqlglotError):
+            if not has_read or "\\'" in query:
+                yield _tokenizer(attempt)(dialect=attempt or None).tokenize(query)
+                has_read = True
 
 
 @cache
@@ -101,7 +127,8 @@ def _needed(query: str, tokens: Sequence[Token]) -> Iterator[bool]:
     """For each token, whether lineage would need it if it were a literal."""
     words = ["'" if _is_literal(each, "any") else each.text.upper() for each in tokens]
     words = ["", "", *words, ""]
-    is_call, stack = words[2] == "CALL", [_Brackets()]
+    # Iceberg's procedures take their table first.
+    is_call, stack = words[2] == "CALL" and "SYSTEM" in words[3:6], [_Brackets()]
     for place, token in enumerate(tokens):
         earlier, before, word, after = words[place : place + 4]
         inside = stack[-1]
@@ -114,13 +141,17 @@ def _needed(query: str, tokens: Sequence[Token]) -> Iterator[bool]:
             yield is_name or _is_size(token.text, before, after, inside)
         else:
             names_table = (earlier, before) == ("TABLE", "=>") or (before == "(" and not stack[2:])
-            yield (is_call and names_table) or _is_name(token.text, before, after, inside)
+            is_compared = (earlier, before) == ("DISTINCT", "FROM")
+            is_name = not is_compared and _is_name(token.text, before, after, inside)
+            yield is_name or (is_call and names_table)
         if word in ("(", "["):
+            # Spark has a function for each type, such as bigint(42).
+            is_sized = _SIZED_TYPE.fullmatch(before) and earlier not in ("=", "<>", "!=", "(")
             is_type = bool(place) and tokens[place - 1].token_type in Parser.TYPE_TOKENS
+            is_type &= bool(is_sized or earlier in ("AS", "::"))
             in_pivot = inside.in_pivot or before in ("PIVOT", "UNPIVOT")
-            has_ordinals = before in _OF_ORDINALS or (
-                inside.has_ordinals and (before == "," or before.endswith("BY"))
-            )
+            has_ordinals = before in _OF_ORDINALS or (earlier, before) == ("DISTINCT", "ON")
+            has_ordinals |= inside.has_ordinals and (before == "," or before.endswith("BY"))
             stack.append(_Brackets(before, is_type, in_pivot, has_ordinals))
         elif word in (")", "]") and stack[1:]:
             stack.pop()
@@ -141,7 +172,7 @@ def _is_size(text: str, before: str, after: str, inside: _Brackets) -> bool:
 def _is_name(text: str, before: str, after: str, inside: _Brackets) -> bool:
     """Of a table, a column, a field or a unit of time."""
     if before in ("FROM", "JOIN", "LOCATION", "DIRECTORY"):
-        return "/" in text
+        return bool(_FILE.fullmatch(text)) and inside.owner not in ("EXTRACT", "TRIM")
     if before == "INTERVAL" or (inside.in_pivot and inside.owner == "IN"):
         return True
     if _NAMING.fullmatch(inside.owner):
@@ -149,5 +180,6 @@ def _is_name(text: str, before: str, after: str, inside: _Brackets) -> bool:
     if re.search("DATE|TIME|TRUNC", inside.owner):
         return text.upper() in _UNITS
     is_key = inside.owner in _FIELDS and inside.argument % 2 == 0
-    is_field = is_key or after == ":" or ((before, after) == ("[", "]") and inside.owner != "ARRAY")
+    is_subscript = (before, after) == ("[", "]") and not _BEFORE_ARRAY.fullmatch(inside.owner)
+    is_field = is_key or is_subscript or after == ":"
     return is_field and bool(_NAME.fullmatch(text))

@@ -38,7 +38,7 @@ class Judge:
     def compare(self, when):
         """Returns the files that hold the marker."""
         history = self.history
-        records = rowline.locate(history.path, {"email": history.marker}, state=self.state)
+        records = rowline.locate(history.path, {history.column: history.marker}, state=self.state)
         named = set(records["file"].to_pylist())
         self.places |= set(records["place"].to_pylist())
         truth = holders(history.marker, history.lake, self.state)
@@ -58,7 +58,7 @@ class Judge:
         history = self.history
         history.hand_over()
         others = self._rows(f"{history.column} <> '{history.marker}'")
-        where = f"--where=email={history.marker}", f"--state={self.state}"
+        where = f"--where={history.column}={history.marker}", f"--state={self.state}"
         script = run("locate", history.path, *where, "--format=sql").stdout.splitlines()
         for line in script:
             self._follow(line)

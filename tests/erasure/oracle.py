@@ -23,7 +23,10 @@ def holders(marker, *folders):
         else:
             # A data file takes a partition column's value from its folder.
             in_partition = marker in unquote(str(path.parent)) and _has_rows(path)
-            has_it = in_partition or any(marker in unquote(unquote(x)) for x in _texts(path))
+            try:
+                has_it = in_partition or any(marker in unquote(unquote(x)) for x in _texts(path))
+            except FileNotFoundError:  # SQLite removes its side files when it closes
+                continue
         found.update([str(path)] * has_it)
     return found
 

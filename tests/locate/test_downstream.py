@@ -56,6 +56,15 @@ def test_a_value_that_others_have_too_deletes_nobody(shop):
     assert ("cities", "live") not in found(shop) and ("cities", "live") in found(shop, "id=43")
 
 
+def test_a_value_that_another_once_had_deletes_only_the_person(shop):
+    shop.write("orders", "SELECT id AS buyer, city FROM people", ["people"])
+    shop.table("people").update({"city": "'Bern'"}, predicate="id = 41")
+    DeltaTable(shop.folder / "people").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    sure, unsure = (x for x in found(shop)["orders", "live"]["remedy"].split("\n") if "DELETE" in x)
+    assert sure.endswith("WHERE `buyer` = 42;")
+    assert unsure.startswith("-- Check") and unsure.endswith("WHERE `city` = 'Oslo';")
+
+
 def test_a_computed_column_is_listed_with_all_that_it_feeds(shop):
     shop.write("hashes", "SELECT md5(email) AS hash, id + 1 AS next FROM people", ["people"])
     shop.write("copy", "SELECT hash AS digest FROM hashes", ["hashes"])

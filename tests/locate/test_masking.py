@@ -51,6 +51,23 @@ def test_values_go_and_names_versions_and_sizes_stay(dialect, query, masked):
     assert masked_sql(query, dialect) == f"{masked} {MASKED_NOTE}".strip()
 
 
+@pytest.mark.parametrize(
+    ("dialect", "query"),
+    [
+        ("spark", "CALL gdpr.forget('SECRET')"),
+        ("", r"DELETE FROM t WHERE a = 'O\'Brien' AND b = 'SECRET' AND c = 'O\'Neil'"),
+        ("bigquery", "DELETE FROM t WHERE name IN UNNEST(['SECRET'])"),
+        ("spark", "DELETE FROM t WHERE born IS NOT DISTINCT FROM '1/2/SECRET'"),
+        ("spark", "SELECT * FROM a JOIN b ON (4242 = b.id)"),
+        ("spark", "SELECT bigint(4242) FROM t WHERE id = decimal(4242)"),
+        ("spark", "SET my.email=SECRET@example.org"),
+        ("spark", "SELECT /*+ SECRET */ a FROM t"),
+    ],
+)
+def test_a_value_goes_where_a_name_or_a_size_might_stand(dialect, query):
+    assert "SECRET" not in (masked := masked_sql(query, dialect)) and "4242" not in masked
+
+
 def test_a_statement_with_no_literal_stays_as_it_is():
     assert masked_sql("SELECT a\n  FROM t\n", "") == "SELECT a\n  FROM t\n"
 

@@ -26,6 +26,12 @@ def mentions(*values, column="id", **options):
         ("DELETE FROM customers WHERE id IN (CAST(42 AS INT))", True),
         ("MERGE INTO customers USING (SELECT 42 AS id) s", True),
         ("INSERT INTO customers VALUES (42, 'Ada')", True),
+        ("DELETE FROM customers WHERE 42=id", True),
+        ("MERGE INTO customers USING (SELECT 42 id) s", True),
+        ("DELETE FROM customers WHERE id = ANY(ARRAY[7, 42])", True),
+        ("DELETE FROM customers WHERE (id, x) IN ((42, 1))", True),
+        ("DELETE FROM customers WHERE id IN (SELECT 42)", True),
+        ("DELETE FROM customers WHERE id BETWEEN 42 AND 42", True),
         ("DELETE FROM products WHERE id = 42", False),
         ("DELETE FROM customers WHERE id = 420 OR id = 42.5 OR id = -42", False),
         ("DELETE FROM customers WHERE id = 7 AND age = 42", False),
@@ -47,6 +53,24 @@ def test_a_short_value_needs_its_column(text, counts, others):
 def test_a_predicate_in_the_log_need_not_name_the_table(predicate):
     assert mentions("Bo", in_own_log=True).in_text(predicate)
     assert not mentions("42", in_own_log=True).in_text(predicate)
+
+
+@pytest.mark.parametrize(
+    ("value", "document", "counts"),
+    [
+        ("ada@example.org", {"q": "email = 'jo.ada@example.org'"}, False),
+        ("ada@example.org", {"q": "bad ada@example.org.uk"}, False),
+        ("ada@example.org", {"q": "Ask ada@example.org. Then"}, True),
+        ("ada@example.org", {"q": "/exports/for-ada@example.org.csv"}, True),
+        ("ada@example.org", {"ada@example.org": 1}, True),
+        ("Fields", {"schemaString": json.dumps({"type": "struct", "fields": []})}, False),
+        ("Fields", {"fields": 'surname = "Fields"::text'}, True),
+        ("134217728", {"size": 134217728, "spark.maxPartitionBytes": "134217728"}, False),
+        ("134217728", {"account": 134217728}, True),
+    ],
+)
+def test_a_long_value_is_no_part_of_an_address_or_of_json_itself(value, document, counts):
+    assert mentions(value).in_json(json.dumps(document).encode()) == counts
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -140,6 +140,29 @@ def test_why_does_not_replay_a_statement_without_its_literals(tmp_path):
     assert record["basis"] == "unknown" and "masked" in record["reason"]
 
 
-def test_a_mistyped_state_folder_is_no_success(people):
-    done = run("erase", people, *WHERE, "--state", "nowhere")
+def test_people_with_keys_of_two_columns_are_not_mixed_up(people, tmp_path):
+    assert run("watch", people, "--once", "--capture", "*=*").returncode == 0
+    (tmp_path / "keys.csv").write_text("id,city\n41,Rome\n42,Oslo\n43,Bern\n")
+    assert "--where-file keys.csv" in run("locate", people, "--where-file", "keys.csv").stdout
+    assert "of 1 captured" in run("erase", people, "--where-file", "keys.csv").stderr
+    assert holders("aaron@", tmp_path / ".rowline") and not holders(ADA, tmp_path / ".rowline")
+
+
+def test_the_structure_of_an_event_stays(people, store):
+    table = lineage.table("other", schema=["amount"], documentation={"description": "By Fields"})
+    rowline.send([lineage.event("COMPLETE", 1, "j", 1, [], [table])], store.url)
+    assert run("erase", people, "--where", "city=Fields", "--store", store.url).returncode == 0
+    described = store.describe("other")
+    assert (described.description, described.columns[0].name) == ("[erased]", "amount")
+
+
+def test_a_servers_store_is_erased_even_if_the_table_is_gone(tmp_path):
+    (tmp_path / "rowline.yml").write_text("serve:\n  store: sqlite:kept/store.db")
+    rowline.send([event(1)], "sqlite:kept/store.db")
+    assert run("erase", "people", *WHERE).returncode == 0 and not holders(ADA, tmp_path / "kept")
+
+
+@pytest.mark.parametrize("command", ["locate", "erase"])
+def test_a_mistyped_state_folder_is_no_success(people, command):
+    done = run(command, people, "--where", "id=99", "--state", "nowhere")
     assert done.returncode == 1 and "--state" in done.stderr

@@ -17,6 +17,10 @@ from support.iceberg_edits import create_table, delete_by_equality
 from support.locating import ADA, located, places
 
 
+def script(*arguments):
+    return run("locate", *arguments, "--format", "sql").stdout.splitlines()
+
+
 def test_the_exit_status_is_0_only_if_nothing_is_left(people):
     assert run("locate", people, "--where", "email=nobody@example.org").returncode == 0
     done = run("locate", people, "--where", f"email={ADA}")
@@ -86,6 +90,7 @@ def test_a_bound_that_was_cut_short_counts_unless_it_is_somebody_elses(tmp_path)
 
 def test_files_of_no_table_are_searched_or_said_to_be_unreadable(people):
     (people / "export.csv").write_text(f"1,{ADA}\n")
+    (people / f"{ADA}.txt").write_text("nothing")
     (people / "notes.txt").write_text("nothing")
     (people / "_temporary").mkdir()
     pq.write_table(pa.table({"EMAIL": [ADA]}), people / "_temporary" / "part.parquet")
@@ -93,7 +98,7 @@ def test_files_of_no_table_are_searched_or_said_to_be_unreadable(people):
     (people / "dump.zip").write_bytes(b"PK\3\4\0")
     found = {x["file"].rpartition("/")[2]: x for x in located(people, {"email": ADA})}
     kinds = {name: x["place"] for name, x in found.items() if x["place"] != "live"}
-    orphans = dict.fromkeys(["export.csv", "part.parquet"], "orphan")
+    orphans = dict.fromkeys(["export.csv", "part.parquet", f"{ADA}.txt"], "orphan")
     assert kinds == orphans | dict.fromkeys(["half.parquet", "dump.zip"], "unreadable")
     assert found["part.parquet"]["remedy"].startswith("-- Delete the file")
 
@@ -105,6 +110,38 @@ def test_a_table_inside_the_folder_is_a_table_and_no_orphan(people, tmp_path):
         (str(people), "live"),
         (f"{people}/backup", "live"),
     }
+    statements = [x for x in script(people, "--where", "id=42") if not x.startswith("--")]
+    harmful = f"VACUUM delta.`{people}`", f"DELETE FROM delta.`{people}/backup`"
+    assert f"DELETE FROM delta.`{people}` WHERE `id` = 42;" in statements
+    assert not any(each.startswith(harmful) for each in statements)
+
+
+def test_a_file_that_the_table_needs_and_lacks_is_no_silence(people):
+    next(people.glob("*.parquet")).unlink()
+    assert places(people, "id=42") == [("unreadable", 0)] and not places(people, "id=99")
+
+
+def test_the_bounds_of_two_people_make_no_third(tmp_path):
+    write_deltalake(tmp_path / "t", pa.table({"first": ["Ann", "Zed"], "last": ["Young", "Baker"]}))
+    assert not places(tmp_path / "t", {"first": "Ann", "last": "Baker"})
+    assert not places(tmp_path / "t", {"last": "Fields"})
+
+
+def test_the_log_is_cleaned_since_its_bounds_may_be_other_values_of_the_row(people):
+    write_deltalake(people, DeltaTable(people).to_pyarrow_table().slice(2), mode="overwrite")
+    [record] = located(people, "id=42")
+    assert "delta.logRetentionDuration" in record["remedy"]
+
+
+def test_what_would_outlast_the_remedy_is_named(people, tmp_path):
+    DeltaTable(people).alter.add_constraint({"never": "email <> 'bo@example.org'"})
+    assert "delta.constraints.never" in script(people, "--where", "email=bo@example.org")[0]
+    table = create_table(tmp_path, (rows := pa.table({"id": [1]})).schema)
+    table.append(rows)
+    table.delete("id = 1")
+    head = table.current_snapshot().snapshot_id
+    table.manage_snapshots().create_branch(head, "audit", min_snapshots_to_keep=9).commit()
+    assert "audit has its own" in located(table.location(), "id=1")[0]["remedy"]
 
 
 @pytest.mark.parametrize("damaged", ["*.parquet", "_delta_log/*0.json"])
@@ -172,6 +209,13 @@ def test_the_receipt_says_what_was_searched_and_repeats_no_value(tmp_path):
     parser.feed(page)
     assert "brien" not in page.lower() and not {"script", "b"} & set(tags)
     assert "name=[value]" in page and "`name` = [value]" in page and "Log files" in page
+
+
+def test_the_receipt_has_no_partition_value_and_no_short_value_in_a_name(tmp_path):
+    write_deltalake(tmp_path / "t", pa.table({"id": [4242], "email": [ADA]}), partition_by="email")
+    (tmp_path / "t" / "_customer-4242.csv").write_text("4242")
+    page = run("locate", "t", "--where", "id=4242", "--format", "html").stdout
+    assert "_customer-[value].csv" in page and "-4242." not in page and "example.org" not in page
 
 
 def test_a_table_in_a_bucket_is_searched_alike(people, s3):

@@ -1,7 +1,7 @@
 """Finds the captured changes of some rows in the evidence, through a trace."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -20,6 +20,9 @@ from rowline.evidence.folder import CapturedFile
 from rowline.evidence.table import TableFolder
 from rowline.rows.images import SIDES
 
+Others = Callable[[History, pa.Table], pa.Array]
+"""Of a trace's records, the numbers of the rows that are to be left alone."""
+
 
 class CapturedChanges:
     def __init__(
@@ -28,9 +31,10 @@ class CapturedChanges:
         where: Where | None,
         row_id: Sequence[int] | None,
         options: api.AuditOptions,
+        others: Others | None = None,
     ) -> None:
         """Earlier tables at this location are searched too."""
-        self._question = where, row_id, options
+        self._question, self._others = (where, row_id, options), others
         self.positions: dict[tuple[str, CapturedFile], set[int]] = defaultdict(set)
         """In each file, those that have not been erased."""
         self.problems: list[str] = []
@@ -82,6 +86,10 @@ class CapturedChanges:
         ]
         indexes = {step.commit.version: n for n, step in enumerate(steps)}
         newest = max((n for n in range(len(steps)) if history.record(n)), default=-1)
+        if self._others:
+            records = records.filter(
+                pc.invert(pc.is_in(records["row"], self._others(history, records)))
+            )
         records = records.filter(pc.not_equal(records["change"], PRESENT))
         by_version = defaultdict(list)
         for position, version in enumerate(records["version"].to_pylist()):

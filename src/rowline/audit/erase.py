@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rowline._core.arguments import Location, Where
 from rowline.audit import api
-from rowline.audit.captured_changes import CapturedChanges
+from rowline.audit.captured_changes import CapturedChanges, Others
 from rowline.audit.history import AuditedTable
 from rowline.evidence.erase import drop_stray_files, erase_positions
 
@@ -21,6 +21,7 @@ def erase(
     where: Where | None,
     row_id: Sequence[int] | None,
     options: api.AuditOptions,
+    others: Others | None = None,
 ) -> Erasure:
     """Erase the rows that a trace finds. Earlier tables at this location are searched too."""
     audited = table if isinstance(table, AuditedTable) else api.open_table(table, options)
@@ -28,7 +29,7 @@ def erase(
         return Erasure(0, [])
     evidence.folder.drop_expired_values()
     drop_stray_files(evidence)
-    found = CapturedChanges(audited, where, row_id, options)
+    found = CapturedChanges(audited, where, row_id, options, others)
     for (location, file), positions in found.positions.items():
         erase_positions(evidence, location, file, sorted(positions))
     return Erasure(sum(map(len, found.positions.values())), found.problems)

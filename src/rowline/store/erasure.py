@@ -1,5 +1,6 @@
 """Puts other bytes in the place of kept events, where that changes no lineage."""
 
+import json
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,6 +11,7 @@ from rowline.facets.envelope import Envelope, EnvelopeError, read_envelope
 from rowline.store.database import Database
 from rowline.store.facts import Facts
 from rowline.store.kept_events import KeptEvent
+from rowline.store.reading.aspects import SCHEMA_ASPECTS
 from rowline.store.reading.event import read_facts
 from rowline.store.writing import batch
 
@@ -17,7 +19,7 @@ _TABLES_WITH_TEXT = ("store_events", "store_descriptions", "store_runs", "store_
 
 
 def lineage_of(event: bytes) -> tuple[Envelope, Facts] | None:
-    """All that an event says, less descriptions and its statement's hash. None for no event."""
+    """All that an event says, less its prose and its statement's hash. None for no event."""
     try:
         envelope = read_envelope(event)
     except EnvelopeError:
@@ -27,7 +29,12 @@ def lineage_of(event: bytes) -> tuple[Envelope, Facts] | None:
     except Exception:  # the store makes nothing of it either
         return envelope, Facts()
     runs = [structs.replace(run, sql_hash=run.sql_hash and "any") for run in facts.runs]
-    return envelope, replace(facts, runs=runs, descriptions=[])
+    schemas = [
+        (each._replace(value=repr([column[:2] for column in json.loads(each.value)])), time)
+        for each, time in facts.descriptions
+        if each.aspect in SCHEMA_ASPECTS
+    ]
+    return envelope, replace(facts, runs=runs, descriptions=schemas)
 
 
 def replace_events(database: Database, pairs: Iterable[tuple[KeptEvent, bytes]]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 from rowline._core.arguments import Location, TableArgument, Where
 from rowline._core.errors import NoSuchTableError, RowlineError
 from rowline._core.settings import with_settings
-from rowline.audit.locate.options import LocateOptions
+from rowline.audit.locate.options import LocateOptions, with_servers_state
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -37,7 +37,7 @@ def open_search(
 ) -> Iterator[Search]:
     from rowline.audit.locate.search import Search
 
-    with _hiding(where), Search(table, where, options) as search:
+    with _hiding(where), Search(table, where, with_servers_state(options)) as search:
         try:
             yield search
         except RowlineError as error:
@@ -58,9 +58,9 @@ def erase(
 ) -> Erased:
     from rowline.audit import api
     from rowline.audit import erase as evidence
-    from rowline.audit.locate.evidence_search import as_wheres
+    from rowline.audit.locate.evidence_search import traced
 
-    changes, problems = 0, list[str]()
+    changes, problems, options = 0, list[str](), with_servers_state(options)
     if row_id or not options.get("where_file"):
         # This finds a row in an earlier table too, whose columns today's table may lack.
         with _hiding(where), suppress(*([] if row_id else [NoSuchTableError])):
@@ -77,10 +77,10 @@ def erase(
                 raise _no_state(str(api.state_folder(options)))
             sinks = [each for each in search.in_own_state() if each.kind == "sink"]
             for reached in search.tables.values():
-                for own_where in as_wheres(reached.all_keys) if reached.has_evidence else ():
+                for people in traced(reached.all_keys) if reached.has_evidence else ():
                     assert reached.audited
                     erasure = evidence.erase(
-                        reached.audited, own_where, None, reached.audit_options
+                        reached.audited, people.where, None, reached.audit_options, people.others
                     )
                     changes += erasure.rows
             events = search.own_state.erase()

@@ -2,17 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from rowline._core.arguments import Where
 from rowline._core.errors import FileGoneError, RowlineError, UnknowableError
 from rowline.audit.api import AuditOptions
-from rowline.audit.captured_changes import CapturedChanges
-from rowline.audit.history import AuditedTable
+from rowline.audit.captured_changes import CapturedChanges, Others
+from rowline.audit.history import AuditedTable, History
 from rowline.audit.locate.key_matching import KeyMatcher
 from rowline.audit.locate.keys import Keys, typed_keys
 from rowline.audit.locate.mentions import Mentions
 from rowline.audit.locate.places import Action, Place, Remedy, SearchedTable
 from rowline.emitters.diff.unified_schema import UnifiedSchema
+from rowline.emitters.diff.values import field_at
+from rowline.emitters.files.batches import as_array
 from rowline.emitters.protocol.change import Column, DataFile
 from rowline.evidence.reader import EvidenceReader
 from rowline.rows.images import SIDES
@@ -21,13 +27,30 @@ _ERASE = Remedy.of(Action.ERASE)
 _PRUNE = Remedy.saying("A record of the chain cannot be changed; prune it once it is old enough.")
 
 
-def as_wheres(keys: Keys) -> Iterator[Where]:
-    """As few as select exactly these people."""
+class Traced(NamedTuple):
+    """One trace for all the people of a key."""
+
+    where: Where
+    others: Others | None
+    """The rows that have one person's value in one column, and another's in the next."""
+
+
+def traced(keys: Keys) -> Iterator[Traced]:
     for names, people in keys.items():
-        if len(names) == 1:
-            yield {names[0]: sorted(value for (value,) in people)}
-        else:
-            yield from (dict(zip(names, person, strict=True)) for person in sorted(people))
+        where = {name: sorted({each[n] for each in people}) for n, name in enumerate(names)}
+        can_mix = len(names) > 1 and len(people) > 1
+        yield Traced(where, partial(_mixed_rows, {names: people}) if can_mix else None)
+
+
+def _mixed_rows(keys: Keys, history: History, records: pa.Table) -> pa.Array:
+    [key], found, theirs = typed_keys(history.columns, keys), set[int](), set[int]()
+    schemas = {schema for pair in history.schemas for schema in pair if schema}
+    for matcher in KeyMatcher.all_of(key, history.columns, schemas):
+        for side in SIDES:
+            arrays = [as_array(field_at(records[side], path)) for path in matcher.paths]
+            found.update(records["row"].filter(matcher.mixes(arrays)).drop_null().to_pylist())
+            theirs.update(records["row"].filter(matcher.matches(arrays)).to_pylist())
+    return pa.array(found - theirs, pa.int64())
 
 
 def has_captured_values(evidence: EvidenceReader) -> bool:
@@ -50,8 +73,8 @@ def evidence_places(
             positions[location] |= _with_keys(evidence, location, columns, keys, problems)
         with_value = {location for location, own in positions.items() if own}
         # A change may have been captured without the columns by which the person is known.
-        for where in as_wheres(keys) if positions else ():
-            found = CapturedChanges(audited, where, None, options)
+        for where, others in traced(keys) if positions else ():
+            found = CapturedChanges(audited, where, None, options, others)
             problems |= dict.fromkeys(found.problems)
             for (location, _), own in found.positions.items():
                 positions[location] |= own

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from posixpath import basename
 from urllib.parse import unquote
 
 from pyroaring import BitMap64
@@ -35,6 +36,8 @@ class Found:
     rows: dict[str, dict[StoredKey, BitMap64]] = field(default_factory=dict)
     """By file."""
     unreadable: dict[str, str] = field(default_factory=dict)
+    gone: set[str] = field(default_factory=set)
+    """The files that the log names, that may have had somebody, and that are not there."""
     opened: int = 0
     """The files that their statistics did not rule out."""
 
@@ -58,7 +61,7 @@ class FileSearch:
         self._files = {
             location: replace(file, record_count=None)
             for location, file in named.items()
-            if self.exists(location) and file.file_format != "puffin"
+            if file.file_format != "puffin"
         }
         self._other: list[str] = []
         self._unreadable: dict[str, str] = {}
@@ -68,7 +71,7 @@ class FileSearch:
                 self._add_orphan(location, by_path=logs[0].format == "delta")
 
     def __len__(self) -> int:
-        return len(self._files) + len(self._other)
+        return sum(map(self.exists, self._files)) + len(self._other)
 
     def exists(self, location: str) -> bool:
         """One outside the table's folder is taken to."""
@@ -111,7 +114,9 @@ class FileSearch:
             for matchers in [of_orphans if self.is_orphan(file.location) else usual]
             if (own := [each for each in matchers if each.may_match(file)])
         ]
-        found = Found(unreadable=dict(self._unreadable), opened=len(work))
+        gone = {file.location for file, _ in work if not self.exists(file.location)}
+        work = [each for each in work if each[0].location not in gone]
+        found = Found(unreadable=dict(self._unreadable), gone=gone, opened=len(work))
         threads = thread_count([file for file, _ in work])
         for _ in cores.in_order(partial(self._search, found), work, threads):
             pass
@@ -129,6 +134,7 @@ class FileSearch:
                     )
                 failures[names].append("")
             except FileGoneError:
+                found.gone.add(file.location)
                 return
             except RowlineError as error:
                 failures[names].append(str(error))
@@ -136,8 +142,10 @@ class FileSearch:
             found.unreadable[file.location] = reasons[0]
 
     def other_files_with(self, mentions: Mentions, found: Found) -> Iterator[str]:
-        """Those that are no data files are searched as text. Any other kind is unreadable."""
-        for location in self._other:
+        """By their names, or as text if they are no data files. Any other kind is unreadable."""
+        orphans = sorted(x for x in self._listed if self.is_orphan(x) and x not in found.rows)
+        yield from (named := [x for x in orphans if mentions.in_text(f"/{basename(x)}")])
+        for location in sorted(set(self._other).difference(named)):
             try:
                 with self._storage.open(location) as source:
                     for piece in pieces(source):

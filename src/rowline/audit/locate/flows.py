@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 from rowline.audit.locate.keys import Keys, merged
 from rowline.audit.locate.mentions import is_distinctive
@@ -21,6 +22,15 @@ Columns = set[str | None]
 """None stands for any column."""
 
 
+class Route(NamedTuple):
+    """The columns of a key in the source and in the target."""
+
+    source: tuple[str, ...]
+    target: tuple[str, ...]
+    doubt: str | None = None
+    """Why a row that has the key may be somebody else's."""
+
+
 @dataclass
 class Flow:
     """What one job carries to one target."""
@@ -31,7 +41,7 @@ class Flow:
     """Those that may hold something of the person's, and have no value to search for."""
     doubt: str | None = None
     """Why a search for the keys may not find all of the person's rows."""
-    warnings: list[str] = field(default_factory=list)
+    routes: list[Route] = field(default_factory=list)
     is_clone: bool = False
 
 
@@ -45,7 +55,7 @@ class FlowFinder:
         for target in {each.target for each in edges if not each.job and each.target}:
             with self._database.reading() as session:
                 if target.id != source.id and origins.was_cloned_into(session, target.id):
-                    yield Flow(target, keys, is_clone=True)
+                    yield Flow(target, keys, routes=[Route(x, x) for x in keys], is_clone=True)
 
     def flows(self, source: Node, keys: Keys, others: Columns) -> Iterator[Flow]:
         """`others` are the source's further columns with something of the person's."""
@@ -91,23 +101,23 @@ class FlowFinder:
                 if sought := {x for x in people if is_likely or any(map(is_distinctive, x))}:
                     named = tuple(str(each.target_column) for each in own)
                     flow.keys = merged(flow.keys, {named: sought})
-                    flow.warnings += self._warnings(source, target, named, are_copies)
+                    doubts = self._doubts(source, target, named, are_copies)
+                    flow.routes.append(Route(names, named, next(doubts, None)))
         rest = [(name, x) for name, own in edges.items() for x in own if x not in followed]
         flow.columns = {edge.target_column for _, edge in rest}
         flow.doubt = None if followed else _doubt(source, others, *rest[0])
         return flow
 
-    def _warnings(
+    def _doubts(
         self, source: Node, target: Node, columns: Collection[str], are_copies: bool
     ) -> Iterator[str]:
-        check = f"Check that the rows of {target.name} are the person's:"
         for column in columns:
             edges = self._store.upstream(target, column, depth=1)
             feeding = {x.source.name for x in edges if x.source and x.transformation != "indirect"}
             if others := sorted(feeding - {source.name, target.name}):
-                yield f"{check} {column} is also filled from {', '.join(others)}."
+                yield f"{column} is also filled from {', '.join(others)}"
             elif not are_copies:
-                yield f"{check} {column} is not known to be a plain copy."
+                yield f"{column} is not known to be a plain copy"
 
     def _is_copy(self, edge: Edge) -> bool:
         assert edge.source and edge.target

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from rowline.emitters.protocol.inventory import Statistics
 from rowline.emitters.storage import Storage
 from rowline.rows.json_values import json_values
 from rowline.rows.matching import TIE_BREAKERS, FileMatcher
+from rowline.rows.row_filter import Condition
 
 # Iceberg cuts a text's bounds to 16 characters, and Delta to 32. The last may have been raised.
 _SHORTEST_CUT = 15
@@ -43,7 +45,10 @@ class KeyMatcher:
     def __init__(self, key: TypedKey, columns: UnifiedSchema, schema: ReadSchema) -> None:
         self._file_matcher = own = FileMatcher(key.conditions, columns, schema)
         self._conditions, self._columns = own.conditions, own.columns
-        self._people = [[x.in_schema(columns, schema) for x in each] for each in key.people]
+        people = [[x.in_schema(columns, schema) for x in each] for each in key.people]
+        self._can_mix = bool(people)
+        self._with_ranges = [each for each in people if any(x.ranges for x in each)]
+        self._tuples = {t for each in people for t in product(*(_listed(x.values) for x in each))}
         self.paths = tuple(each.path for each in self._conditions)
         self._ways = [
             [column_at((top,), path[:end]) for end in range(1, len(path) + 1)]
@@ -89,15 +94,15 @@ class KeyMatcher:
                 bitmaps.add_all(found.setdefault(key, BitMap64()), at.values.to_numpy())
         return found
 
-    def matches(self, arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
-        def tested(conditions: Any, own: Sequence[pa.Array]) -> NDArray[np.bool_]:
-            tests = [x.matches(array) for x, array in zip(conditions, own, strict=True)]
-            return np.asarray(np.logical_and.reduce(tests))
+    def mixes(self, arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
+        """Which rows have somebody's value in each column, if not the same person's."""
+        return _meets(self._conditions, arrays)
 
-        found = tested(self._conditions, arrays)
-        if self._people and found.any():
+    def matches(self, arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
+        if (found := self.mixes(arrays)).any() and self._can_mix:
             few = [each.filter(found) for each in arrays]
-            found[found] = np.logical_or.reduce([tested(each, few) for each in self._people])
+            exact = np.array([x in self._tuples for x in zip(*map(_listed, few), strict=True)])
+            found[found] = reduce(np.logical_or, (_meets(x, few) for x in self._with_ranges), exact)
         return found
 
     def in_statistics(self, statistics: Sequence[Statistics]) -> Iterator[tuple[Statistics, bool]]:
@@ -143,6 +148,17 @@ def as_mentioned(
     people = [*typed, *(x for each in key.people or [key.conditions] for x in stored(each))]
     for person in people:
         yield tuple(Value(x.strip(), own, tables) for x, own in zip(person, names, strict=True))
+
+
+def _meets(conditions: Sequence[Condition], arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
+    tests = [each.matches(array) for each, array in zip(conditions, arrays, strict=True)]
+    return np.asarray(np.logical_and.reduce(tests))
+
+
+def _listed(values: pa.Array) -> list[object]:
+    """Python's own types cannot hold every time."""
+    is_time = pa.types.is_temporal(values.type)
+    return list((values.view(f"int{values.type.bit_width}") if is_time else values).to_pylist())
 
 
 def _stored_as(way: Sequence[Column]) -> tuple[object, ...]:

@@ -4,13 +4,17 @@ A long value counts wherever it stands. A short one, such as 42, counts only whe
 with its column, or in the VALUES of a statement that names its table.
 """
 
+import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import cache, partial
+from itertools import starmap
 from typing import NamedTuple
 from urllib.parse import unquote_plus
+
+from rowline.facets.masking import STRUCTURE
 
 HIDDEN = "[value]"
 
@@ -24,9 +28,14 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d:\d\d.*", re.DOTALL)
 
 # Spark's plans write a column as id#12L, and leave the quotes off text.
 _AFTER_NAME = r"""(?:\#\d+l?)?(?:\s+as\s+\w+)?[\s`"')\]]*+"""
-_EQUALS = r"(?:<=>|==?|!=|<>|like\b|is\s+(?:not\s+)?distinct\s+from\b)"
-_BEFORE_VALUE = re.compile(r"""(?:[\s('"]|(?:date|timestamp\w*|cast|x)(?=\s*[('"]))*+""")
+_EQUALS = r"(?:<=>|==?|!=|<>|like\b|between\b|is\s+(?:not\s+)?distinct\s+from\b)"
+_BEFORE_VALUE = re.compile(r"""(?:[\s('"]|select\b|(?:date|timestamp\w*|cast|x)(?=\s*[('"]))*+""")
+_REST_OF_TUPLE = r"(?:(?:\s*,\s*[\w.]+)++\s*\))?"
+_IN = r"(?:(?:not\s+)?in(?:set\s|(?:\s+unnest)?\s*[(\[])|=\s*any\s*\()"
+_LIST = r"((?:[^()]|\([^()]*\))*+)"
+_QUERY = re.compile(r"\s*select\b.*\bfrom\b", re.DOTALL)
 _VALUES = re.compile(r"\bvalues\b")
+_IN_PATH = re.compile(r"""/[^\s'"]*$""")
 
 
 class Value(NamedTuple):
@@ -52,28 +61,37 @@ class Mentions:
             self._by_word[min(own, key=lambda x: (counts[x], -len(x)), default="")].append(person)
 
     def in_text(self, text: str) -> bool:
-        return any(map(self._in_plain, _readings(text)))
+        return self._in_any_part(text) and self._in_any_part(_content(text))
 
     def in_json(self, data: bytes) -> bool:
         """Whether any one string mentions somebody. The JSON may lie among other bytes."""
         text = data.decode(errors="replace")
-        return self.in_text(text) and any(map(self.in_text, _JSON_QUOTE.split(text)))
+        parts = _JSON_QUOTE.split(_content(text)) if self._in_any_part(text) else ()
+        return any(map(self._in_any_part, parts))
+
+    def _in_any_part(self, text: str) -> bool:
+        return any(map(self._in_plain, _readings(text)))
 
     def values_in(self, text: str) -> set[str]:
         """The values that stand in the text as words, whatever is around them."""
-        pairs = ((plain, x) for plain in _readings(text) for x in self._candidates(plain))
+        pairs = ((plain, x) for plain in _readings(_content(text)) for x in self._candidates(plain))
         return {x.text for plain, person in pairs for x in person if _places(x.text, plain)}
 
     def hide(self, text: str) -> str:
         """For a path or a message that is to be kept."""
         return self._hidden("/".join(map(self._hidden, text.split("/"))))
 
-    def _hidden(self, text: str) -> str:
+    def hide_in_name(self, name: str) -> str:
+        """Somebody may have named a file after a value, however short it is."""
+        stem, extension = posixpath.splitext(name)
+        return self._hidden(stem, is_name=True) + extension
+
+    def _hidden(self, text: str, *, is_name: bool = False) -> str:
         for plain in reversed(_readings(text)):
             hidden = plain
             for value in sorted(self.values_in(plain), key=len, reverse=True):
                 for start in reversed(_places(value, hidden)):
-                    if is_distinctive(value) or hidden[start - 1 : start] in ("=", "'"):
+                    if is_name or is_distinctive(value) or hidden[start - 1 : start] in ("=", "'"):
                         hidden = hidden[:start] + HIDDEN + hidden[start + len(value) :]
             if hidden != plain:
                 return hidden
@@ -121,12 +139,12 @@ class _Context(NamedTuple):
         for each in re.finditer(rf"{name}{_AFTER_NAME}{_EQUALS}", text):
             skipped = _BEFORE_VALUE.match(text, each.end())
             found.starts.extend([each.end(), *([skipped.end()] if skipped else [])])
-        lists = rf"{name}{_AFTER_NAME}(?:not\s+)?in(?:set\s|\s*[(\[])((?:[^()]|\([^()]*\))*+)"
-        found.lists.extend(x for x in re.findall(lists, text) if not re.match(r"\s*select\b", x))
-        # The value may come first: 42 = id, or 42 AS id.
-        first = rf"""[\s'"](?:=|as)\s+[`"]?(?:\w+\.)?{name}"""
+        lists = re.findall(rf"{name}{_REST_OF_TUPLE}{_AFTER_NAME}{_IN}{_LIST}", text)
+        found.lists.extend(x for x in lists if not _QUERY.match(x))
+        # The value may come first: 42 = id, 42 AS id, or 42 id.
+        first = rf"""(?<=[\w'"])(?:\s*=\s*|\s+(?:as\s+)?)[`"]?(?:\w+\.)?{name}"""
         for each in re.finditer(first, text):
-            before = text[max(0, each.start() - 40) : each.start() + 1].rstrip()
+            before = text[max(0, each.start() - 40) : each.start()]
             found.lists.extend(re.findall(r"""(?:'[^']*'|"[^"]*"|[\w.-]+)$""", before))
         if (rows := _VALUES.search(text)) and (names_table or re.search(name, text)):
             found.lists.append(text[rows.end() :])
@@ -155,9 +173,8 @@ def _places(value: str, text: str) -> list[int]:
     found, start = [], text.find(value)
     while start >= 0:
         end = start + len(value)
-        if not (
-            _joins(text[start - 1 : start], value[0]) or _joins(value[-1], text[end : end + 1])
-        ):
+        ends = (text[start - 1 : start], value[0]), (value[-1], text[end : end + 1])
+        if not (any(starmap(_joins, ends)) or ("@" in value and _is_longer(text, start, end))):
             found.append(start)
         start = text.find(value, end)
     return found
@@ -166,6 +183,17 @@ def _places(value: str, text: str) -> list[int]:
 def _joins(one: str, other: str) -> bool:
     pair = one + other
     return len(pair) == 2 and pair.isascii() and (pair.isalpha() or pair.isdigit())
+
+
+def _is_longer(text: str, start: int, end: int) -> bool:
+    """Whether it is part of another address. In a path, a prefix or an extension is likelier."""
+    before, after = text[max(0, start - 200) : start], text[end : end + 2]
+    goes_on = re.fullmatch(r"[a-z0-9][._+-]", before[-2:]) or re.match(r"[.-][a-z0-9]", after)
+    return bool(goes_on and not _IN_PATH.search(before))
+
+
+def _content(text: str) -> str:
+    return STRUCTURE.sub(" ", text)
 
 
 def _readings(text: str) -> list[str]:

@@ -26,7 +26,10 @@ from rowline.store.kept_events import KeptEvent, all_kept_events
 
 _ERASE = Remedy.of(Action.ERASE)
 _IN_LINEAGE = "lineage rests on it, as in the name of a table, a job or a user"
-_PRUNE = Remedy.saying("Prune the events in whose names it stands, once they are old enough.")
+_PRUNE = Remedy.saying(
+    "Rename the table or the job. `prune` keeps the latest run of each name, so only a new store "
+    "is rid of the old one."
+)
 _DELETED = "in a free page, or in the write-ahead log"
 
 

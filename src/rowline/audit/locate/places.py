@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from rowline.audit.locate.key_matching import StoredKey
+from rowline.emitters.diff.unified_schema import ColumnPath
 from rowline.emitters.protocol.inventory import Ref
 
 Kind = Literal[
@@ -73,6 +74,10 @@ class SearchedTable:
     has_captured_values: bool = False
     warnings: list[str] = field(default_factory=list)
     """What to know before the statements are run."""
+    unsure: dict[tuple[ColumnPath, ...], str] = field(default_factory=dict)
+    """For the columns of a key, why a row that has it may be somebody else's."""
+    inner_tables: list[str] = field(default_factory=list)
+    """Those in its folder whose files an engine would take for orphans."""
 
 
 class Place(NamedTuple):

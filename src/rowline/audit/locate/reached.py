@@ -1,7 +1,7 @@
 """One table of a search: by which keys the person is known in it, and what it holds of them."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from rowline._core.arguments import as_list
@@ -9,10 +9,12 @@ from rowline._core.errors import NoSuchTableError, RowlineError
 from rowline._core.settings import DEFAULT_STATE
 from rowline.audit import api
 from rowline.audit.history import AuditedTable, History
-from rowline.audit.locate.evidence_search import as_wheres, evidence_places, has_captured_values
+from rowline.audit.locate import certainty
+from rowline.audit.locate.certainty import Basis, Certainty
+from rowline.audit.locate.evidence_search import evidence_places, has_captured_values
 from rowline.audit.locate.file_search import Found
 from rowline.audit.locate.flows import Columns, Flow
-from rowline.audit.locate.key_matching import as_mentioned
+from rowline.audit.locate.key_matching import as_mentioned, paths_of
 from rowline.audit.locate.keys import Keys, merged, typed_keys
 from rowline.audit.locate.mentions import Mentions, Value
 from rowline.audit.locate.options import LocateOptions
@@ -21,8 +23,9 @@ from rowline.audit.locate.table_search import TableSearch
 from rowline.emitters.diff.unified_schema import UnifiedSchema
 from rowline.emitters.protocol.span import Span
 from rowline.emitters.storage import Storage, typed_location
-from rowline.rows.where import where_values
 from rowline.store.records import Node
+
+_PEOPLE_PER_COMMAND = 1000
 
 
 class ReachedTable:
@@ -33,6 +36,8 @@ class ReachedTable:
         self.searched = SearchedTable(name, location, owners)
         self.keys: Keys = {}
         self._tagged_keys: Keys = {}
+        self._certainties: dict[tuple[str, ...], Certainty] = {}
+        self._given_in_file: Keys = {}
         self.other_columns: Columns = set()
         """Those that may hold something of the person's, and have no value to search for."""
         self.audited: AuditedTable | None = None
@@ -68,15 +73,31 @@ class ReachedTable:
             has_captured_values(audited.evidence),
         )
 
-    def add(self, keys: Keys) -> bool:
-        """Returns whether any is new."""
-        before, self.keys = self.keys, merged(self.keys, keys)
-        return self.keys != before
+    def give(self, keys: Keys) -> None:
+        self._given_in_file = keys if self._options.get("where_file") else {}
+        self._add(keys, ((names, Certainty(Basis.GIVEN)) for names in keys))
+
+    def lie_in(self, outer: "ReachedTable") -> bool:
+        """Returns whether there is more to search for."""
+        guess = Certainty(
+            Basis.GUESSED, f"only a column's name links them to {outer.searched.name}"
+        )
+        return self._add(outer.keys, ((names, guess) for names in outer.keys))
+
+    def _add(self, keys: Keys, certainties: Iterable[tuple[tuple[str, ...], Certainty]]) -> bool:
+        before, self.keys = (self.keys, self._certainties.copy()), merged(self.keys, keys)
+        for names, each in certainties:
+            self._certainties[names] = min(each, self._certainties.get(names, each))
+        return (self.keys, self._certainties) != before
+
+    def _certainty(self, names: tuple[str, ...]) -> Certainty:
+        reason = f"the person is known only by their {names[0]} in {self.searched.name}"
+        tagged = Certainty(Basis.TAGGED, f"{reason}, which somebody else may have had")
+        return self._certainties.get(names, tagged)
 
     def receive(self, flow: Flow, source: "ReachedTable") -> bool:
         """Returns whether there is more to follow from here."""
         self._doubts |= dict.fromkeys([flow.doubt] if flow.doubt else [])
-        self.searched.warnings += flow.warnings
         if flow.is_clone:
             roots = [*as_list(source._options.get("allow_root")), str(source.searched.path)]
             self._options["allow_root"] = [*as_list(self._options.get("allow_root")), *roots]
@@ -86,7 +107,8 @@ class ReachedTable:
             )
         has_new_columns = not flow.columns <= self.other_columns
         self.other_columns |= flow.columns
-        return self.add(flow.keys) or has_new_columns
+        routes = ((x.target, source._certainty(x.source).unless(x.doubt)) for x in flow.routes)
+        return self._add(flow.keys, routes) or has_new_columns
 
     def search(self, tagged: set[str]) -> None:
         """Find the person's rows, and their values in the tagged columns."""
@@ -154,6 +176,7 @@ class ReachedTable:
     def places(self) -> Iterator[Place]:
         if self.files and not self._failure:
             try:
+                self._note_certainties()
                 mentions = Mentions(self.people(), in_own_log=True)
                 yield from self.files.places(self.all_keys, self.found, mentions)
             except RowlineError as error:
@@ -166,6 +189,12 @@ class ReachedTable:
             yield self.unreadable(reason, f"{ask}, by {columns}.")
         elif self._doubts:
             yield self.unreadable("; ".join(self._doubts), f"{ask}, or build it again.")
+
+    def _note_certainties(self) -> None:
+        doubts, table = certainty.unsure(self._certainties), self.searched
+        typed = (x for x in typed_keys(self.columns, self.keys) if x.names in doubts)
+        table.unsure = {tuple(paths_of(each)): doubts[each.names] for each in typed}
+        table.warnings += certainty.warnings(table.name, self._certainties)
 
     def evidence_places(self, mentions: Mentions) -> Iterator[Place]:
         if self.audited and not self._failure:
@@ -187,6 +216,12 @@ class ReachedTable:
         words += (
             x for root in as_list(self._options.get("allow_root")) for x in ("--allow-root", root)
         )
-        for where in as_wheres(self.all_keys) if self.audited else ():
-            pairs = ((name, x) for name, own in where_values(where) for x in own)
-            yield shlex.join([*words, *(x for n, v in pairs for x in ("--where", f"{n}={v}"))])
+        if self._given_in_file:
+            yield shlex.join([*words, "--where-file", str(self._options["where_file"])])
+        for names, people in self.all_keys.items() if self.audited else ():
+            others = sorted(people - self._given_in_file.get(names, set()))
+            # The values of several columns would be mixed, and a command's length has a limit.
+            step = 1 if names[1:] else _PEOPLE_PER_COMMAND
+            for some in (others[n : n + step] for n in range(0, len(others), step)):
+                pairs = (f"{n}={v}" for each in some for n, v in zip(names, each, strict=True))
+                yield shlex.join([*words, *(x for pair in pairs for x in ("--where", pair))])

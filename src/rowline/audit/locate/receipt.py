@@ -1,18 +1,22 @@
 """A page that says what was searched and when, and what was found. It repeats no value."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from rowline._core.text import counted
 from rowline._core.times import display_time
 from rowline._version import __version__
 from rowline.audit.html_page import document, fact_list, html_table, tag
+from rowline.audit.locate.mentions import HIDDEN, Mentions
 from rowline.audit.locate.places import Place
 from rowline.audit.locate.reached import ReachedTable
 from rowline.audit.locate.remedies import script
 from rowline.audit.locate.search import Search
 
 OUT_OF_REACH = (
+    "Rows that spell a value otherwise, as in another letter case or with spaces around it.",
     "Earlier versions of objects in a bucket, backups, and copies that no lineage reports.",
     "Kafka, until its retention has passed, and PostgreSQL's write-ahead log.",
     "What catalogs keep of events that rowline no longer has, or has erased.",
@@ -21,6 +25,7 @@ OUT_OF_REACH = (
 
 def receipt(search: Search, places: Sequence[Place]) -> str:
     hide, keys = search.mentions.hide, search.start.keys
+    places = [_without_values_in_path(search.mentions, each) for each in places]
     name = hide(search.start.searched.name)
     columns = ", or by ".join(" and ".join(names) for names in keys)
     facts = {
@@ -63,6 +68,18 @@ def receipt(search: Search, places: Sequence[Place]) -> str:
         tag("ul", *(tag("li", each) for each in notes)),
     ]
     return document(f"Search for personal data in {name}", body)
+
+
+def _without_values_in_path(mentions: Mentions, place: Place) -> Place:
+    """Any partition value may be the person's."""
+    if not (file := place.file):
+        return place
+    folder, slash, name = re.sub(r"=[^/]+", f"={HIDDEN}", file).rpartition("/")
+    is_engines = place.kind not in ("orphan", "unreadable")
+    hidden = folder + slash + (name if is_engines else mentions.hide_in_name(name))
+    by_hand = frozenset(each.replace(file, hidden) for each in place.remedy.by_hand)
+    reason = place.reason and place.reason.replace(file, hidden)
+    return place._replace(file=hidden, reason=reason, remedy=replace(place.remedy, by_hand=by_hand))
 
 
 def summary(places: Sequence[Place]) -> str:

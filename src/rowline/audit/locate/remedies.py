@@ -59,12 +59,7 @@ def _steps(
 ) -> Iterator[_Step]:
     if remedy.actions - {Action.ERASE}:
         yield from ((_Stage.DELETE, _comment(each)) for each in table.warnings)
-    if remedy.rows_of:
-        delete = f"DELETE FROM {table.sql_name} WHERE {_condition(remedy.rows_of, hides_values)};"
-        is_locked = str(table.properties.get("delta.appendOnly")).lower() == "true"
-        unlocked = {"delta.appendOnly": "false"} if is_locked else {}
-        own = [*_set(table, unlocked), delete, *_restore(table, unlocked)]
-        yield from ((_Stage.DELETE, each) for each in own)
+    yield from ((_Stage.DELETE, each) for each in _deletes(table, remedy.rows_of, hides_values))
     yield from (_iceberg if table.format == "iceberg" else _delta)(table, remedy)
     yield from ((_Stage.BY_HAND, _comment(each)) for each in sorted(remedy.by_hand))
     commands = table.erase_commands if names_people and not hides_values else ["rowline erase"]
@@ -77,6 +72,26 @@ def _steps(
         yield from ((_Stage.ERASE, _comment(f"Run: {each}")) for each in commands)
 
 
+def _deletes(table: SearchedTable, keys: Iterable[StoredKey], hides_values: bool) -> list[str]:
+    """One that may take somebody else's rows is a comment."""
+    by_doubt, lines = defaultdict(list), []
+    for key in keys:
+        by_doubt[table.unsure.get(key.paths, "")].append(key)
+    for doubt, own in sorted(by_doubt.items()):
+        delete = f"DELETE FROM {table.sql_name} WHERE {_condition(own, hides_values)};"
+        check = f"Check that these rows are the person's, since {doubt}. If so, run: {delete}"
+        lines.append(_comment(check) if doubt else delete)
+    is_locked = lines and str(table.properties.get("delta.appendOnly")).lower() == "true"
+    unlocked = {"delta.appendOnly": "false"} if is_locked else {}
+    return [*_set(table, unlocked), *lines, *_restore(table, unlocked)]
+
+
+def _unless_it_has_tables(table: SearchedTable, statement: str) -> str:
+    """For a statement that deletes each file in the folder that the table does not name."""
+    harm = f"This would destroy {', '.join(table.inner_tables)}; move that out, and then run:"
+    return _comment(f"{harm} {statement}") if table.inner_tables else statement
+
+
 def _delta(table: SearchedTable, remedy: Remedy) -> Iterator[_Step]:
     actions, name = remedy.actions, table.sql_name
     if actions & {Action.PURGE, Action.REWRITE}:
@@ -84,10 +99,10 @@ def _delta(table: SearchedTable, remedy: Remedy) -> Iterator[_Step]:
     # A checkpoint keeps a removed file's path and statistics for this long too.
     short = {"delta.deletedFileRetentionDuration": _NO_TIME}
     if actions & {Action.VACUUM, Action.REMOVE_ORPHANS}:
-        own = [_VACUUM_WARNING, *_set(table, short), f"VACUUM {name};", *_restore(table, short)]
+        vacuum = _unless_it_has_tables(table, f"VACUUM {name};")
+        own = [_VACUUM_WARNING, *_set(table, short), vacuum, *_restore(table, short)]
         yield from ((_Stage.VACUUM, each) for each in own)
-    # The log keeps a DELETE's predicate.
-    if remedy.rows_of or Action.CLEAN_LOG in actions:
+    if Action.CLEAN_LOG in actions:
         short |= {"delta.logRetentionDuration": _NO_TIME, "delta.checkpointInterval": "1"}
         checkpoint = [*_set(table, short), *_restore(table, short)]
         yield _Stage.WAIT, _WAIT
@@ -125,7 +140,7 @@ def _iceberg(table: SearchedTable, remedy: Remedy) -> Iterator[_Step]:
         yield _Stage.WAIT, _WAIT
         # A procedure of Spark's takes no arithmetic with intervals.
         older = "older_than => timestamp_seconds(unix_seconds(current_timestamp()) - 86460)"
-        yield _Stage.CLEAN, call("remove_orphan_files", older)
+        yield _Stage.CLEAN, _unless_it_has_tables(table, call("remove_orphan_files", older))
 
 
 def _set(table: SearchedTable, properties: Mapping[str, str]) -> list[str]:

@@ -13,13 +13,16 @@ from rowline._core.arguments import TableArgument, Where, as_list
 from rowline._core.errors import NoSuchTableError, RowlineError
 from rowline.audit import api
 from rowline.audit.locate.flows import Flow, FlowFinder
-from rowline.audit.locate.keys import read_keys, typed_keys
+from rowline.audit.locate.keys import given_values, read_keys, typed_keys
 from rowline.audit.locate.mentions import Mentions
 from rowline.audit.locate.options import DEFAULT_TAG, LocateOptions
 from rowline.audit.locate.own_state import OwnState
 from rowline.audit.locate.places import Place
 from rowline.audit.locate.reached import ReachedTable
+from rowline.emitters.diff.unified_schema import UnifiedSchema
+from rowline.emitters.protocol.change import Column
 from rowline.emitters.protocol.emitter import sql_name
+from rowline.emitters.storage import typed_location
 from rowline.store.database import Database
 from rowline.store.queries.nodes import name_in_catalog
 from rowline.store.queries.search import NotFoundError
@@ -38,8 +41,8 @@ class Search:
             self._database = database
             self._flows = FlowFinder(store, database) if store and database else None
             self.tables: dict[str, ReachedTable] = {}
-            self.start = self._open_start(table)
-            self.start.add(read_keys(self.start.columns, where, options.get("where_file")))
+            self.start = self._open_start(table, where)
+            self.start.give(read_keys(self.start.columns, where, options.get("where_file")))
             typed_keys(self.start.columns, self.start.keys)  # raises for a value of another type
             self._follow()
             self.mentions = Mentions(x for each in self.tables.values() for x in each.people())
@@ -63,24 +66,40 @@ class Search:
         except RowlineError as error:
             return [*found, self.start.unreadable(str(error), "Repair that, and search again.")]
 
-    def _open_start(self, table: TableArgument) -> ReachedTable:
+    def _open_start(self, table: TableArgument, where: Where | None) -> ReachedTable:
         """By its place, or by any name that the store knows."""
         try:
             audited = api.open_table(table, self.options)
             node = self._node(table_name(audited.root))
         except NoSuchTableError:
-            if not ((node := self._node(str(table))) and node.path):
+            if not (
+                node := self._node(str(table)) or self._node(table_name(typed_location(str(table))))
+            ):
                 raise
-            audited = api.open_table(node.path, self.options)
+            try:
+                audited = api.open_table(node.path or table, self.options)
+            except NoSuchTableError:
+                return self._known_to_the_store(node, where)
         if not node:
             known = "the store does not know this table" if self._store else "there is no store"
             if self.options.get("downstream"):
                 raise RowlineError(
                     f"--downstream needs lineage, and {known}; give --state or --store"
                 )
-            self.notes.append(f"No clone was looked for, since {known}.")
+            own = "No clone was" if self._store else "No clone and no stored event was"
+            self.notes.append(f"{own} looked for, since {known}.")
         start = self._reach(node, audited.root)
         start.open(audited)
+        return start
+
+    def _known_to_the_store(self, node: Node, where: Where | None) -> ReachedTable:
+        """It is gone, or lies outside the lake. Events may still have its people."""
+        assert self._store
+        names = [x.name for x in self._store.describe(node).columns if "." not in x.name]
+        start = self._reach(node, node.path)
+        own = dict.fromkeys(names or (name for name, _ in given_values(where)))
+        columns = tuple(Column(name=x, type="string", value_type="string") for x in own)
+        start.columns = UnifiedSchema([columns])
         return start
 
     def _node(self, name: str) -> Node | None:
@@ -96,7 +115,7 @@ class Search:
             table.search(tagged.get(table.id, set()))
             for location in table.inner_tables:
                 inner = self._reach(self._node(table_name(location)), location)
-                waiting |= {inner.id: inner} if inner.add(table.keys) else {}
+                waiting |= {inner.id: inner} if inner.lie_in(table) else {}
             for flow in self._flows_from(table):
                 target = self._reach(flow.target, flow.target.path)
                 waiting |= {target.id: target} if target.receive(flow, table) else {}

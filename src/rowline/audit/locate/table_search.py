@@ -22,8 +22,9 @@ from rowline.emitters.protocol.versions import versions_of
 from rowline.emitters.tables.inventory import inventories, list_folder
 from rowline.emitters.tables.table import Table
 
-_PURGE = Remedy.of(Action.PURGE, Action.VACUUM)
-_VACUUM = Remedy.of(Action.VACUUM)
+# The log keeps a DELETE's predicate, and a file's bounds, which may be the person's too.
+_VACUUM = Remedy.of(Action.VACUUM, Action.CLEAN_LOG)
+_PURGE = Remedy.of(Action.PURGE, *_VACUUM.actions)
 _CUT = "a bound has the start of the value"
 
 
@@ -38,6 +39,12 @@ class TableSearch:
             table.storage, table.root, self.listing.files, self._logs, self.columns
         )
         searched.format, searched.properties = own.format, own.properties
+        searched.inner_tables = [x for x in self.listing.tables if not self._is_hidden(x)]
+        searched.warnings += [
+            f"The branch {name} has its own snapshot retention, which may keep the old files; "
+            "if so, lower it with REPLACE BRANCH, and expire the snapshots again."
+            for name in own.retaining_branches
+        ]
         if table.sql_name or own.format == "delta":
             searched.sql_name = table.name_in_sql()
         elif not searched.sql_name:
@@ -58,12 +65,23 @@ class TableSearch:
             yield from self._in_data_file(location, found)
         for location in self.files.other_files_with(mentions, found):
             yield self._orphan(location, None)
+        for name, value in sorted(self._own.properties.items()):
+            change = f"Change the property {name}, or drop its constraint, first: it has the value."
+            self.searched.warnings += [change] * mentions.in_text(str(value))
         for log in self._logs:
             yield from self._in_log(log, keys, found, mentions)
         yield from self._in_folder_names(keys)
-        unreadable = self.listing.unreadable | found.unreadable
+        unreadable = self.listing.unreadable | found.unreadable | self._missing(found)
         for location, reason in sorted(unreadable.items()):
             yield self._unreadable(location, reason)
+
+    def _missing(self, found: Found) -> dict[str, str]:
+        try:
+            heads = self._heads.values() if found.gone else ()
+        except RowlineError as error:
+            return {self._table.root: str(error)}
+        needed = (x for x in found.gone if any(x in files for files in heads))
+        return dict.fromkeys(needed, "the table needs this file, and it is not there")
 
     def _place(
         self, kind: Kind, file: str, remedy: Remedy, rows: int | None, reason: str | None = None
@@ -77,11 +95,18 @@ class TableSearch:
         return self._place("unreadable", location, remedy, None, reason)
 
     def _orphan(self, location: str, rows: int | None) -> Place:
+        if not self._is_hidden(location):
+            remedy = Remedy.of(Action.REMOVE_ORPHANS)
+        elif rows:
+            remedy = Remedy.saying(f"Delete the file {location}")
+        else:
+            remedy = Remedy.saying(f"Check {location}, and delete it unless a stream needs it.")
+        return self._place("orphan", location, remedy, rows)
+
+    def _is_hidden(self, location: str) -> bool:
+        """Engines leave such files alone."""
         steps = location.removeprefix(f"{self._table.root}/").split("/")
-        # Engines leave such files alone.
-        is_hidden = any(x.startswith(("_", ".")) and x != "_change_data" for x in steps)
-        remedy = Remedy.saying(f"Delete the file {location}") if is_hidden else None
-        return self._place("orphan", location, remedy or Remedy.of(Action.REMOVE_ORPHANS), rows)
+        return any(x.startswith(("_", ".")) and x != "_change_data" for x in steps)
 
     @cached_property
     def _heads(self) -> dict[Ref | None, dict[str, DataFile]]:
@@ -128,20 +153,25 @@ class TableSearch:
         shown = {k: x for k, x in by_key.items() if all(self.columns.has(now, p) for p in k.paths)}
         live = {key: own - deleted for key, own in shown.items() if own - deleted}
         if rows := BitMap64().union(*live.values()):
-            yield self._place("live", location, replace(_PURGE, rows_of=frozenset(live)), len(rows))
+            unsure = self.searched.unsure
+            sure = BitMap64().union(*(own for key, own in live.items() if key.paths not in unsure))
+            keys = frozenset(k for k, own in live.items() if k.paths not in unsure or own - sure)
+            reason = "some may be somebody else's" if rows - sure else None
+            yield self._place("live", location, replace(_PURGE, rows_of=keys), len(rows), reason)
         if masked := BitMap64().union(*shown.values()) - rows:
             yield self._place("masked", location, _PURGE, len(masked))
         if dropped := BitMap64().union(*by_key.values()) - rows - masked:
-            remedy = Remedy.of(Action.REWRITE, Action.VACUUM)
+            remedy = Remedy.of(Action.REWRITE, *_VACUUM.actions)
             yield self._place("masked", location, remedy, len(dropped), "in a dropped column")
 
     def _in_log(
         self, log: Inventory, keys: Keys, found: Found, mentions: Mentions
     ) -> Iterator[Place]:
         reasons: dict[str, set[str]] = defaultdict(set)
-        for statistics, is_whole in self._statistics_with(log, keys):
-            # The start of a value may be somebody else's too.
-            if is_whole or self._may_describe_them(statistics, found):
+        for statistics, is_whole, is_single in self._statistics_with(log, keys):
+            # The start of a value may be somebody else's too, and two bounds two people's.
+            is_theirs = is_whole and (is_single or not statistics.data_file)
+            if is_theirs or self._may_describe_them(statistics, found):
                 for location in statistics.log_files:
                     reasons[location].add("in bounds or partition values" if is_whole else _CUT)
         unreadable = dict(log.unreadable)
@@ -167,10 +197,7 @@ class TableSearch:
         if location in log.change_files:
             return replace(_PURGE, refs=frozenset(log.refs_with(location)))
         if location in log.orphans:
-            remedy = self._orphan(location, None).remedy
-            return (
-                remedy if log.format == "iceberg" else Remedy.saying(f"Delete the file {location}")
-            )
+            return self._orphan(location, 1).remedy
         is_metadata = log.format == "iceberg" and location in log.texts
         action = Action.CLEAN_METADATA if is_metadata else Action.CLEAN_LOG
         return Remedy(frozenset([action]), refs=frozenset(log.refs_with(location)))
@@ -182,18 +209,23 @@ class TableSearch:
             if "=" in (name := folder.removeprefix(self._table.root))
         ]
         log = Inventory(self._own.format, schemas=self.schemas, statistics=described)
-        folders = sorted({x.log_files[0] for x, whole in self._statistics_with(log, keys) if whole})
+        folders = sorted({x[0].log_files[0] for x in self._statistics_with(log, keys) if x[1]})
         for folder in (x for x in folders if x.rpartition("/")[0] not in folders):
             remedy = Remedy.saying(
                 f"If it is still there with no data file, delete the folder {folder}"
             )
             yield self._place("statistics", folder, remedy, None, "in the folder's name")
 
-    def _statistics_with(self, log: Inventory, keys: Keys) -> Iterator[tuple[Statistics, bool]]:
+    def _statistics_with(
+        self, log: Inventory, keys: Keys
+    ) -> Iterator[tuple[Statistics, bool, bool]]:
+        """Each with whether it has the whole key, and whether that is a single column."""
         columns = self.columns if log.schemas is self.schemas else UnifiedSchema(log.schemas)
         for key in typed_keys(columns, keys):
             for matcher in KeyMatcher.all_of(key, columns, log.schemas):
-                yield from matcher.in_statistics(log.statistics)
+                yield from (
+                    (*x, len(key.names) == 1) for x in matcher.in_statistics(log.statistics)
+                )
 
 
 def _partition_values(path: str, way: Sequence[Column]) -> list[str]:
