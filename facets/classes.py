@@ -42,6 +42,8 @@ class RowlineRowLineageDatasetFacet(standard.DatasetFacet):
     rowVersion: int | None = None
     renumbered: bool | None = None
     reason: str | None = None
+    rowsBefore: int | None = None
+    changedColumns: dict[str, int] | None = None
 
 
 _CLASSES: dict[str, Any] = {

@@ -35,6 +35,8 @@ class RowChanges(Struct, frozen=True, kw_only=True):
     row_version: int | None = None
     renumbered: bool = False
     reason: str | None = None
+    rows_before: int | None = None
+    changed_columns: dict[str, int] | None = None  # the updated rows in which each one changed
 
 
 class CommitStamp(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):

@@ -194,4 +194,6 @@ def _row_lineage_facet(rows: RowChanges, save: row_ids.SaveEvidence | None) -> J
         rowVersion=rows.row_version,
         renumbered=rows.renumbered or None,
         reason=rows.reason,
+        rowsBefore=rows.rows_before,
+        changedColumns=rows.changed_columns,
     )

@@ -54,6 +54,8 @@ class CommitRecord(Struct, frozen=True, kw_only=True, rename="camel"):
     row_version: _Number | None = None
     renumbered: bool = False
     reason: str | None = None
+    rows_before: _Count | None = None
+    changed_columns: dict[str, _Count] | None = None
 
 
 class CommitEvent(CommitRecord, frozen=True, kw_only=True):

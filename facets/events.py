@@ -25,6 +25,7 @@ _SPEC = "https://openlineage.io/spec"
 # Each facet's schema version, and the start of its title. The entity and "Facet" complete that.
 _SCHEMAS = {
     "columnLineage": ("1-2-0", "ColumnLineage"),
+    "dataQualityAssertions": ("1-1-0", "DataQualityAssertions"),
     "datasetType": ("1-0-1", "DatasetType"),
     "documentation": ("1-1-0", "Documentation"),
     "errorMessage": ("1-0-1", "ErrorMessage"),
@@ -42,12 +43,16 @@ _SCHEMAS = {
     "symlinks": ("1-0-1", "Symlinks"),
     "tags": ("1-0-0", "Tags"),
     "version": ("1-0-1", "DatasetVersion"),
+    "rowline_alerts": ("1-0-0", "RowlineAlerts"),
     "rowline_rowLineage": ("1-0-0", "RowlineRowLineage"),
     "rowline_snapshot": ("1-0-0", "RowlineSnapshot"),
 }
 # The fields that later schema versions added, newest first. A facet names a later version only if
 # it has such a field, so that every other event keeps its bytes.
-_ADDED_FIELDS = {"rowline_snapshot": {"sourceTable": "1-1-0"}}
+_ADDED_FIELDS = {
+    "rowline_snapshot": {"sourceTable": "1-1-0"},
+    "rowline_rowLineage": {"rowsBefore": "1-1-0", "changedColumns": "1-1-0"},
+}
 
 
 def _schema_version(key: str, body: Json) -> str:

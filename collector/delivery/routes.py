@@ -12,7 +12,7 @@ from rowline.collector.sinks import Sink, open_sink
 from rowline.facets.envelope import Envelope
 from rowline.facets.masking import with_sql_masked
 
-_COMMIT_KINDS = ("data", "maintenance", "backfill", "metadata", "rollback", "gap")
+_COMMIT_KINDS = ("data", "maintenance", "backfill", "metadata", "rollback", "gap", "alert")
 
 
 class _Patterns:

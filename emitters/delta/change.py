@@ -27,6 +27,7 @@ def commit_change(
     touched: Mapping[str, Pair],
     definitions: tuple[Definition, Definition],
     incomplete_reason: str | None,
+    rows_before: int | None,
 ) -> Change:
     info = CommitInfo(actions)
     # A file can store ids only if it took them over from another file. That needs a remove in
@@ -67,6 +68,7 @@ def commit_change(
         change_files=feed,
         first_new_id=min(written, default=None) if keeps_ids or appends else None,
         overwrites_some=info.overwrites_by_condition(),
+        rows_before=rows_before,
     )
 
 

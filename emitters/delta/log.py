@@ -248,8 +248,9 @@ class DeltaLog:
         snapshot.apply(self.root, checkpoint)
         for name in names:
             actions = self._read(name)
+            cut_short = _check_counts(CommitInfo(actions), actions)
             snapshot.apply(self.root, actions)
-            if CommitInfo(actions).counts_missing_rows(actions):
+            if cut_short:
                 snapshot.files = None
         if not self._matches_checksum(snapshot):
             snapshot.files = None
@@ -307,13 +308,12 @@ class DeltaLog:
         """Read one commit, and advance `snapshot` to it."""
         actions = self.actions(version)
         info = CommitInfo(actions)
-        cut_short = info.counts_missing_rows(actions)
+        cut_short = _check_counts(info, actions)
         if cut_short and version == self.listing.latest:
             cause = "its metrics count rows that no action adds, so it is cut short"
             raise damaged("log file", f"{self._log}/{commit_name(version)}", cause)
-        for add in actions.adds if info.counts_fewer_rows(actions) else ():
-            add.num_records = None
         before, files_before = snapshot.definition, len(snapshot.files or ())
+        rows_before = snapshot.live_rows
         incomplete_reason = STATE_GONE if snapshot.files is None else None
         touched, consistent = snapshot.apply(self.root, actions)
         snapshot.version = version
@@ -323,6 +323,8 @@ class DeltaLog:
                 f"version {version} has no metaData or no protocol, so the log is cut short or "
                 "damaged; restore it from a copy"
             )
+        if not consistent or any(old and old.num_records is None for old, _ in touched.values()):
+            rows_before = None  # the commit contradicts what the log said of its files
         removed = sum(new is None for _, new in touched.values())
         change = changes.commit_change(
             self.storage,
@@ -332,6 +334,7 @@ class DeltaLog:
             touched,
             (before, after),
             incomplete_reason or (None if consistent else REMOVES_UNKNOWN_FILE),
+            rows_before,
         )
         files = change.file_counts()
         if cut_short or not self._matches_checksum(snapshot):
@@ -383,6 +386,14 @@ class DeltaLog:
         )
         versions = f"version {first} is" if first == last else f"versions {first} to {last} are"
         return Entry(commit, Change(incomplete_reason=f"{versions} no longer in the log"))
+
+
+def _check_counts(info: CommitInfo, actions: Actions) -> bool:
+    """Forget the row counts that the metrics contradict. Returns whether the file is cut short."""
+    cut_short = info.counts_missing_rows(actions)
+    for add in actions.adds if info.counts_fewer_rows(actions) else ():
+        add.num_records = None
+    return cut_short
 
 
 def open_log(storage: Storage, root: str) -> DeltaLog | None:

@@ -123,9 +123,17 @@ class DeltaSnapshot:
     definition: Definition
     files: dict[str, FileAction] | None  # by location; None where the log that tells is gone
     digest: int | None = None  # of the last log file that was applied
+    _counted_rows: int = 0
+    _uncounted_files: int = 0
+
+    @property
+    def live_rows(self) -> int | None:
+        """By the log's own counts. None if it lacks that of any file."""
+        return None if self.files is None or self._uncounted_files else self._counted_rows
 
     def become(self, other: "DeltaSnapshot") -> None:
         self.version, self.definition, self.files = other.version, other.definition, other.files
+        self._counted_rows, self._uncounted_files = other._counted_rows, other._uncounted_files
 
     def apply(self, root: str, actions: Actions) -> tuple[dict[str, Pair], bool]:
         """Gives each touched file before and after, and whether every removed file was live.
@@ -140,6 +148,8 @@ class DeltaSnapshot:
             location = resolve(root, remove.path)
             live = remove if files is None else files.get(location)
             if live and live.vector_id() == remove.vector_id():
+                if location not in touched:
+                    self._count(live, -1)
                 touched[location] = (live, None)
                 _reconcile_counts(live, remove)
             else:
@@ -147,6 +157,8 @@ class DeltaSnapshot:
         for add in actions.adds:
             location = resolve(root, add.path)
             live = files.get(location) if files else None
+            if live and location not in touched:
+                self._count(live, -1)
             touched[location] = (touched.get(location, (live, None))[0], add)
         if files is not None:
             for location, (before, after) in touched.items():
@@ -156,7 +168,15 @@ class DeltaSnapshot:
                     files[location] = after
                     if before:
                         _reconcile_counts(before, after)
+                    self._count(after, 1)
         return touched, consistent
+
+    def _count(self, file: FileAction, sign: int) -> None:
+        masked = file.deletion_vector.cardinality if file.deletion_vector else 0
+        if file.num_records is None or file.num_records < masked:
+            self._uncounted_files += sign
+        else:
+            self._counted_rows += sign * (file.num_records - masked)
 
 
 def _reconcile_counts(before: FileAction, after: FileAction) -> None:

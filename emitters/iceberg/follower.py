@@ -61,7 +61,7 @@ class IcebergFollower:
         steps = log.steps("main", cursor.version if cursor else None)
         pending = _after(log, steps, cursor) if cursor else _from(steps, self._start)
         for step in pending:
-            for entry in log.entry(step, "main"):
+            for entry in log.entry(step, "main", counts_rows=True):
                 self.cursor = Cursor.after(entry.commit)
                 yield entry
         # Only now does the file count as done.

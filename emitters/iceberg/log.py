@@ -1,6 +1,7 @@
 """Reads an Iceberg table's history in order."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
@@ -15,6 +16,7 @@ from rowline.emitters.iceberg.history import (
     snapshot_steps,
     with_schema_changes,
 )
+from rowline.emitters.iceberg.live_rows import live_rows
 from rowline.emitters.iceberg.manifests import EQUALITY_DELETES, ContentFile, Manifests
 from rowline.emitters.iceberg.metadata import LogEntry, Snapshot
 from rowline.emitters.iceberg.revisions import main_log, schema_sightings
@@ -138,7 +140,8 @@ class IcebergLog:
         main = steps if branch == "main" else self._main_steps()
         on_main = {step.after for step in main if step.kind == "snapshot"}
         for step in steps[chosen.start : chosen.stop]:
-            yield from self.entry(step, "main" if step.after in on_main else branch)
+            own_branch = "main" if step.after in on_main else branch
+            yield from self.entry(step, own_branch, counts_rows=span.counts_rows)
 
     def checkup(self, name: str | None) -> Checkup:
         table = self.table
@@ -233,12 +236,16 @@ class IcebergLog:
         except UnknowableError:
             return False
 
-    def entry(self, step: BranchStep, branch: str) -> Iterator[Entry]:
+    def entry(self, step: BranchStep, branch: str, *, counts_rows: bool) -> Iterator[Entry]:
         """Yields one entry. What the diff has read stays cached until it asks for the next."""
         table = self.table
         after = table.snapshots.get(step.after) if step.after is not None else None
         own = after if step.kind == "snapshot" else None
         change, gone = self._change(step, after)
+        is_known = step.before is None or step.before in table.snapshots
+        if counts_rows and is_known and not change.incomplete_reason:
+            before = None if step.before is None else table.snapshots[step.before]
+            change = replace(change, rows_before=live_rows(self.manifests, before))
         columns = table.schemas[self._schema_id(step)]
         earlier = None if step.schema_before is None else table.schemas[step.schema_before]
         operation = own.operation if own else None

@@ -105,6 +105,8 @@ class Change:
     first_new_id: int | None = None
     # It is an overwrite by a condition, which may copy the other rows of the files that it removes.
     overwrites_some: bool = False
+    # The table's live rows before it, where the log tells them.
+    rows_before: int | None = None
 
     @property
     def own_key(self) -> Sequence[tuple[str, ...]]:

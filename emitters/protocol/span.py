@@ -20,6 +20,7 @@ class Span(NamedTuple):
     branch: str | None = None
     statistics: bool = False  # give each data file its `bounds`, which costs memory
     recent: bool = False  # `start` is a time near the end, so the log may be searched backwards
+    counts_rows: bool = False  # give each change its `rows_before`, which may read more metadata
 
 
 def parse_bound(value: int | str | date | None, *, end: bool) -> Bound | None:

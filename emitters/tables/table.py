@@ -76,7 +76,8 @@ class Table:
     ) -> Iterator[Commit]:
         with self.naming_errors():
             columns = Key(key, self.log.schema()) if key else None
-            entries, one = self.log.entries(span), partial(resolve, self.storage, key=columns)
+            entries = self.log.entries(span._replace(counts_rows=True))
+            one = partial(resolve, self.storage, key=columns)
             if by_key:
                 if not (key or versions_of(self.log).version(None).identifier):
                     raise RowlineError(NEEDS_KEY)
@@ -109,6 +110,10 @@ def resolve(storage: Storage, entry: Entry, key: Key | None) -> Commit:
         rows = diff(storage, change, key.paths(change.after.columns) if key else change.own_key)
     except RowlineError as error:
         raise RowlineError(f"version {commit.version}: {error}") from error
+    # A log that gives the table fewer rows than the commit found in it has miscounted.
+    found = max((rows.updated or 0) + (rows.deleted or 0), -(rows.net_rows or 0))
+    if change.rows_before is not None and change.rows_before >= found:
+        rows = replace(rows, rows_before=change.rows_before)
     # A filter on `kind` must never hide a change of rows, whatever the writer called it.
     changed = rows.inserted or rows.updated or rows.deleted or rows.net_rows
     mislabelled = changed and commit.kind in ("maintenance", "backfill", "metadata")

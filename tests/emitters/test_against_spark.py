@@ -93,6 +93,7 @@ def matched(statement, before):
 
 def check_commit(rows, step, before, after, where):
     assert rows.net_rows == len(after) - len(before), where
+    assert rows.rows_before in (len(before), None), where
     keyed = by_key(before, after)
     if (before or after) and all(row[0] is not None for row in (*before, *after)):
         assert rows.basis == "row-id", where

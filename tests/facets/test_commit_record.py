@@ -15,7 +15,7 @@ from support.shared import REPOSITORY
 
 def test_it_has_every_field_of_the_published_schemas():
     fields = {each.encode_name for each in msgspec.structs.fields(CommitEvent)}
-    for file in (REPOSITORY / "schemas").glob("*.json"):
+    for file in (REPOSITORY / "schemas").glob("*DatasetFacet*.json"):
         assert json.loads(file.read_text())["properties"].keys() <= fields
 
 

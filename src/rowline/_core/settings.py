@@ -14,17 +14,18 @@ from rowline._core.text import did_you_mean
 
 DEFAULT_STATE = Path(".rowline")
 # The Python API cannot ask the commands for their names. A test keeps these lists equal to them.
-OPTIONS = """after alias allow-root anchor artifacts as-of at base branch by capture capture-days
-    changed column columns cursor cursors depth downstream dry-run engine evidence exclude exit-code
-    format from head host include instead-of interval keep-days key log-level mask-sql
-    max-queue-size metrics-port namespace net no-auth no-lineage older-than once out port
-    query-timeout queue read-token-file replay-timeout row-id run shard show-values since sink
-    skip-ended state store summary table table-alias table-key tag timeout tls-cert tls-key to until
-    values-token-file warehouse watch where where-file write-token-file"""
-COMMANDS = """backup blame changes check dbt declare demo diff dlq doctor downstream drop emit erase
-    flush forget forward graph impact import list locate log migration-order prune rebuild replay
-    report resend restore revert send serve show sql status tables tagged trace upstream verify
-    watch why"""
+OPTIONS = """after alert-wait alias allow-root anchor artifacts as-of at base branch by capture
+    capture-days changed column columns count-columns cursor cursors depth downstream dry-run engine
+    evidence exclude exit-code format from head host include instead-of interval keep-days key
+    log-level mask-sql max-queue-size metrics-port namespace net no-auth no-lineage older-than once
+    out page-url port query-timeout queue read-token-file replay-timeout row-id rule run shard
+    show-values since sink skip-ended state store summary table table-alias table-key tag timeout
+    tls-cert tls-key to until values-token-file warehouse watch when where where-file
+    write-token-file"""
+COMMANDS = """alerts backup blame changes check dbt declare demo diff dlq doctor downstream drop
+    emit erase flush forget forward graph impact import list locate log migration-order prune
+    rebuild replay report resend restore revert send serve show sql status tables tagged trace
+    upstream verify watch why"""
 
 _DEFAULT_FILE = Path("rowline.yml")
 _TOKENS = ("ROWLINE_WRITE_TOKEN", "ROWLINE_READ_TOKEN", "ROWLINE_VALUES_TOKEN")

@@ -87,7 +87,7 @@ def commits_in(window: RunWindow) -> Iterator[Json | list[RunCommit] | RunCommit
         versions = list(commits)
         key = Key(window.key, table.log.schema()) if window.key else None
         with _DIFF_SLOTS:
-            for entry in table.log.entries(Span(versions[0], versions[-1])):
+            for entry in table.log.entries(Span(versions[0], versions[-1], counts_rows=True)):
                 if entry.commit.version in commits:
                     yield with_events(resolve(table.storage, entry, key))
 

@@ -149,6 +149,9 @@ CaptureDays = Annotated[
         show_default="forever",
     ),
 ]
+CountColumns = Annotated[
+    _Texts, _watching("--count-columns", "PATTERN", "Count these tables' updates in each column.")
+]
 Shard = Annotated[str, _watching("--shard", "I/N", "Take one of N shares of the tables.")]
 Cursors = Annotated[_Text, _watching("--cursors", "URL", "Keep cursors in PostgreSQL instead.")]
 

@@ -21,7 +21,7 @@ from rowline._core.errors import RowlineError, needs_extra, newer_format
 from rowline._core.filesystem import require_writable
 from rowline.store.session import PLANNER_SETTINGS, Session
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "store_version"
 
 _BUSY_SECONDS = 60
@@ -78,6 +78,21 @@ class Database:
         self.prepare(create=True)
         with self._transaction(write=True) as session:
             yield session
+
+    @contextmanager
+    def rehearsing(self) -> Iterator[Session]:
+        """A write transaction that is rolled back, to see what some events would lead to."""
+        self.prepare(create=True)
+        with self._transaction(write=True) as session:
+            yield session
+            session.connection.rollback()
+
+    def is_current(self) -> bool:
+        """Whether it can be read as it is, without being created or upgraded."""
+        if self.path and not self.path.exists():
+            return False
+        with self._transaction(write=False) as session:
+            return self._revision(session) == REVISION
 
     def prepare(self, *, create: bool) -> None:
         """Bring the schema up to date. Raises if it is newer, or missing and not to be created."""

@@ -153,6 +153,9 @@ class Counts(Struct, omit_defaults=True):
     copied: int | None = None
     net_rows: int | None = None
     reason: str | None = None
+    rows_before: int | None = None
+    renumbered: bool = False
+    changed_columns: str | None = None  # as JSON
 
 
 class CommitMetadata(Struct, omit_defaults=True):
@@ -179,6 +182,7 @@ class CommitMetadata(Struct, omit_defaults=True):
     lifecycle: str | None = None  # only if it replaced all the rows
     source_version: str | None = None  # the one that it restored or cherry-picked
     file_counts: tuple[int, int] | None = None  # added and removed, in Iceberg
+    row_tracking: str | None = None
 
 
 class CommitFacts(Struct):

@@ -15,6 +15,7 @@ class WatchOptions:
     table_alias: Sequence[str] = ()
     capture: Sequence[str] = ()
     capture_days: int | None = None
+    count_columns: Sequence[str] = ()
     shard: str = "0/1"
     cursors: str | None = None
     evidence: str | None = None

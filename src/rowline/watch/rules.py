@@ -77,14 +77,18 @@ class TableRules:
     aliases: Sequence[Assignment] = ()
     captures: Sequence[Assignment] = ()
     capture_days: int | None = None
+    counted: Sequence[str] = ()
+
+    def counts_columns(self, table: LabelMatcher) -> bool:
+        return matches_any(table, self.counted)
 
     def excludes(self, table: LabelMatcher) -> bool:
-        return _matches_any(table, self.exclude)
+        return matches_any(table, self.exclude)
 
     def includes(self, table: LabelMatcher) -> bool:
-        return (not self.include or _matches_any(table, self.include)) and not self.excludes(table)
+        return (not self.include or matches_any(table, self.include)) and not self.excludes(table)
 
 
-def _matches_any(table: LabelMatcher, patterns: Sequence[str]) -> bool:
+def matches_any(table: LabelMatcher, patterns: Sequence[str]) -> bool:
     """A pattern for a folder or a namespace covers all that is under it."""
     return any(table.matches(pattern) or table.is_under(pattern) for pattern in patterns)

@@ -41,6 +41,7 @@ def open_watcher(
         aliases=[Assignment.parse(each, "--table-alias", _EXAMPLE) for each in options.table_alias],
         captures=[Assignment.parse(each, "--capture", "total") for each in options.capture],
         capture_days=options.capture_days,
+        counted=options.count_columns,
     )
     for _, alias in rules.aliases:
         parse_alias(alias)

@@ -108,7 +108,7 @@ class WatchedTable:
 
     def diff(self, entry: Entry) -> Commit:
         with self._context.large_diffs if _is_large_diff(entry, captured=False) else nullcontext():
-            return resolve(self._storage, self._as_paired(entry), self._key)
+            return self._resolve(self._as_paired(entry))[0]
 
     def events(self, commit: Commit) -> list[bytes]:
         return self._events(commit, self.progress)
@@ -168,14 +168,23 @@ class WatchedTable:
         by_key = self._context.rules.by_key and (self._key or entry.change.identifier)
         return Entry(entry.commit, entry.change.without_ids()) if by_key else entry
 
+    def _resolve(self, entry: Entry) -> tuple[Commit, Sequence[tuple[str, ...]]]:
+        """The commit with its rows worked out, and the key that pairs them where ids do not."""
+        commit = resolve(self._storage, entry, self._key)
+        key = (self._key.paths(commit.schema) if self._key else entry.change.own_key) or ()
+        if self._context.rules.counts_columns(self.source.matcher(self.progress.label)):
+            from rowline.rows.changed_columns import with_changed_columns
+
+            commit = with_changed_columns(self._storage, commit, entry.change, key)
+        return commit, key
+
     def _save_evidence(
         self, entry: Entry, newest: KnownRecord | None
     ) -> tuple[Commit, KnownRecord]:
         """Diff a commit and save its record. Returns it with the evidence chain's new end."""
         entry = self._as_paired(entry)
-        commit, evidence = resolve(self._storage, entry, self._key), self._context.evidence
+        (commit, key), evidence = self._resolve(entry), self._context.evidence
         self._unused_key.after(commit.rows)
-        key = (self._key.paths(commit.schema) if self._key else entry.change.own_key) or ()
 
         def capture() -> CapturedValues | None:
             if not self._values:

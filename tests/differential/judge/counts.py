@@ -12,6 +12,10 @@ def judge_counts(rows, transition, keyed, limits):
     net = len(transition.new.rows) - len(transition.old.rows)
     if rows.net_rows not in (None, net):
         yield wrong("net rows", f"{rows.net_rows}, and {net} in the engine")
+    if rows.rows_before not in (None, len(transition.old.rows)):
+        yield wrong(
+            "rows before", f"{rows.rows_before}, and {len(transition.old.rows)} in the engine"
+        )
     counts = rows.inserted, rows.updated, rows.deleted
     if None in counts:
         yield unknown(rows.reason, limits)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rowline._core.address import Address
 from rowline.store import horizon as horizons
+from rowline.store.alerting import fired, unchecked
 from rowline.store.database import Database
 from rowline.store.pruning import identities, pins, removal
 from rowline.store.pruning.selection import OldEvent, Selection
@@ -86,6 +87,8 @@ class Pruning:
                     reports.remove_unreported(session, horizon)
                 changed = identities.forget_tables(session, claims.names_to_replay)
                 batch.update_tables(session, changed)
+                unchecked.prune(session, horizon)
+                fired.prune(session, horizon)
         return Pruned(removed, kept)
 
 

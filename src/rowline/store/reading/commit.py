@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import msgspec
+
 from rowline._core.text import hash_key, storable
 from rowline._core.times import to_millis
 from rowline.facets.commit_record import CommitRecord
@@ -10,7 +12,7 @@ from rowline.facets.fields import part, text
 from rowline.store.facts import ColumnChange, CommitFacts, CommitMetadata, Counts
 from rowline.store.reading.aspects import column_names
 
-_COMMIT_FIELDS = ("format", "parent_version", "operation", "kind", "source_version")
+_COMMIT_FIELDS = ("format", "parent_version", "operation", "kind", "source_version", "row_tracking")
 _REPLACING = ("CREATE", "OVERWRITE", "TRUNCATE")
 _WRITER_FIELDS = ("user", "engine", "application", "job_run", "query", "notebook")
 
@@ -43,7 +45,10 @@ def commit_facts(
         **{name: _text(value) for name, value in texts.items()},
     )
     numbers = commit.inserted, commit.updated, commit.deleted, commit.copied, commit.net_rows
-    counts = Counts(_text(commit.basis), *numbers, _text(commit.reason))
+    counts = Counts(
+        *(_text(commit.basis), *numbers, _text(commit.reason)),
+        *(commit.rows_before, commit.renumbered, _changed_columns(commit)),
+    )
     # No log records a gap, a rename or a drop, so their time is only when a watcher noticed them.
     noticed = commit.kind == "gap" or ("+" in commit.version and change in ("RENAME", "DROP"))
     time = to_millis(commit.committed_at)
@@ -62,6 +67,13 @@ def _table_version(commit: CommitRecord, facets: Json) -> str | None:
     # A commit with no version of its own, such as a rollback, may still move the table.
     version = text(part(facets, "version"), "datasetVersion")
     return None if commit.format == "delta" or version == commit.parent_version else version or ""
+
+
+def _changed_columns(commit: CommitRecord) -> str | None:
+    if commit.changed_columns is None:
+        return None
+    counts = {storable(name): count for name, count in commit.changed_columns.items()}
+    return msgspec.json.encode(counts).decode()
 
 
 def _text(value: str | None) -> str | None:

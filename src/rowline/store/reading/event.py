@@ -8,6 +8,7 @@ import msgspec
 
 from rowline._core.text import hash_key, storable
 from rowline._core.times import event_time, from_millis, to_millis
+from rowline.facets.alerts import is_alert_event
 from rowline.facets.column_lineage import read_links
 from rowline.facets.column_link import Datasets
 from rowline.facets.commit_record import CommitRecord, commit_in_facets, is_commit_event
@@ -74,6 +75,8 @@ class _FactReader:
         self._references = ReferenceReader(self._facts, self._time, self._add_name)
 
     def read(self) -> Facts:
+        if is_alert_event(self._event):
+            return self._facts  # a rule is no job, and must not pass for a reader of the table
         if is_commit_event(self._event):
             if self._type == "COMPLETE":
                 for dataset in parts(self._event, "outputs"):

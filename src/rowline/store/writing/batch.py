@@ -7,6 +7,7 @@ import structlog
 
 from rowline._core.text import hash_key
 from rowline.facets.envelope import digest
+from rowline.store.alerting import unchecked
 from rowline.store.facts import CatalogName, Description, Facts, RunFacts
 from rowline.store.horizon import pruned_before
 from rowline.store.reading.aspects import DATED_ASPECTS
@@ -50,7 +51,8 @@ class Batch:
         new = [key for key in self._events if key not in known]
         rows = ((key, zlib.compress(self._events[key], 1), self._facts[key].time) for key in new)
         session.insert("store_events (digest, body, time)", rows)
-        _apply(session, (self._facts[key] for key in new))
+        changed = _apply(session, (self._facts[key] for key in new))
+        unchecked.note(session, changed, pruned_before(session))
 
 
 def rebuild(session: Session) -> int:
@@ -98,7 +100,8 @@ def read(event: bytes) -> Facts:
         return Facts()
 
 
-def _apply(session: Session, of_events: Iterable[Facts]) -> None:
+def _apply(session: Session, of_events: Iterable[Facts]) -> set[str]:
+    """Returns the twin ids of the commits that are new, or of which more is now known."""
     facts = Facts()
     for each in of_events:
         facts.extend(each)
@@ -136,6 +139,7 @@ def _apply(session: Session, of_events: Iterable[Facts]) -> None:
     changed |= streams | versions.runs_of_tables(session, renamed)
     changed |= versions.runs_around(session, relinked.before ^ relinked.after)
     versions.update(session, changed | versions.runs_that_claim(session, claimed), horizon)
+    return twin_ids | relinked.changed
 
 
 def _changed_runs(

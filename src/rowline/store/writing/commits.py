@@ -21,7 +21,8 @@ _BASIS_RANKS = {basis: rank for rank, basis in enumerate(get_args(Basis))}
 
 
 def _counts_rank(counts: Counts) -> tuple[object, ...]:
-    missing = msgspec.structs.astuple(counts)[:-1].count(None)
+    numbers = counts.inserted, counts.updated, counts.deleted, counts.copied, counts.net_rows
+    missing = numbers.count(None), counts.changed_columns is None, counts.rows_before is None
     return _BASIS_RANKS.get(counts.basis, len(_BASIS_RANKS)), missing, msgspec.json.encode(counts)
 
 

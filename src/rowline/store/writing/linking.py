@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import msgspec
-
 from rowline._core.text import hash_key
 from rowline.store.facts import CommitFacts, RunFacts, RunToken, version_key
 from rowline.store.session import Session
@@ -218,11 +216,13 @@ class Relinked(NamedTuple):
     """The tables whose schema changes may differ."""
     before: set[LogEntry]
     after: set[LogEntry]
+    changed: set[str]
+    """The twin ids of the commits whose entries differ."""
 
 
 def relink(session: Session, twin_ids: Collection[str], horizon: int) -> Relinked:
     """Rewrite the commits' history rows. Those before the horizon keep the run that they have."""
-    ids, result = list(twin_ids), Relinked(set(), set(), set())
+    ids, result = list(twin_ids), Relinked(set(), set(), set(), set())
     for start in range(0, len(ids), _CHUNK):
         chunk = ids[start : start + _CHUNK]
         before = entries_of_commits(session, chunk)
@@ -231,7 +231,11 @@ def relink(session: Session, twin_ids: Collection[str], horizon: int) -> Relinke
         result.altered_tables.update(_relink_chunk(session, chunk, horizon))
         settled.restore(session)
         result.before.update(before)
-        result.after.update(entries_of_commits(session, chunk))
+        query = f"SELECT twin_id, {ENTRY_COLUMNS} FROM store_history WHERE twin_id IN :ids"
+        for twin_id, *columns in session.rows(query, ids=chunk):
+            result.after.add(entry := LogEntry(*columns))
+            if entry not in before:
+                result.changed.add(twin_id)
     return result
 
 
@@ -335,7 +339,7 @@ def _runs_by_commit(session: Session, query: str, twin_ids: set[str]) -> _Runs:
 
 
 def _history_row(key: CommitKey, commit: CommitFacts, attribution: Attribution) -> tuple[Any, ...]:
-    metadata = commit.metadata
+    metadata, counts = commit.metadata, commit.counts
     # Commits in the same millisecond are ordered by sequence number, or else by version.
     base = metadata.version.partition("+")[0]
     number = int(base) if base.isdecimal() and len(base) < 18 else 0
@@ -344,10 +348,20 @@ def _history_row(key: CommitKey, commit: CommitFacts, attribution: Attribution) 
     return (
         *(hash_key(*key), *key, commit.time, order, metadata.version, metadata.parent_version),
         *(metadata.format, metadata.operation, metadata.kind),
-        *msgspec.structs.astuple(commit.counts),
+        *(counts.basis, counts.inserted, counts.updated, counts.deleted, counts.copied),
+        *(counts.net_rows, counts.reason),
         *(metadata.user, metadata.engine, attribution.run_id, attribution.evidence),
         " ".join(attribution.candidates) or None,
         *((metadata.stamp_namespace, metadata.stamp_job) if stamped else (None, None)),
         *(commit.exact_time, metadata.table_version, version_key(metadata.version)),
         attribution.statement_id,
+        *(counts.rows_before, metadata.row_tracking, _renumbered(commit), counts.changed_columns),
     )
+
+
+def _renumbered(commit: CommitFacts) -> bool | None:
+    """None where the rows may have ids, and the diff could not compare them or was told not to."""
+    counts = commit.counts
+    may_have_ids = commit.metadata.row_tracking in ("enabled", None)
+    is_compared = counts.basis == "row-id" or (counts.basis == "files" and not counts.reason)
+    return counts.renumbered if counts.renumbered or is_compared or not may_have_ids else None
