@@ -1,5 +1,6 @@
 """A queue with its delivery state. Events are put in, and forwarded from there to sinks."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -187,6 +188,14 @@ class Collector:
                     stuck.append(StuckSink(name, problem, lag))
                     del progress[forwarder]
         return stuck
+
+    def await_delivery(self, sink: str, stop: threading.Event, *, wait: bool) -> bool:
+        """Whether the sink has taken all that is queued now. With `wait`, False only at `stop`."""
+        end, pause = self.queue.end(), 0.05
+        while lag_of(self.queue.cursor(sink), end):
+            if not wait or stop.wait(pause := min(2 * pause, 2)):
+                return False
+        return True
 
     def queued_count(self) -> int:
         """How many records the queue holds, all of which a new sink would get."""

@@ -15,7 +15,7 @@ from rowline.collector.delivery.retry import Backoff, RetrySender, StoppedError
 from rowline.collector.delivery.routes import Route
 from rowline.collector.delivery.state import DeliveryState, Outcomes
 from rowline.collector.queues import READ_EVENTS, Queue, QueueReader, QueueRecord, ReassignedError
-from rowline.collector.sinks import BatchSink, DeduplicatingSink
+from rowline.collector.sinks import BatchSink, DeduplicatingSink, SelectiveSink
 from rowline.facets.envelope import EnvelopeError, digest, read_envelope
 
 # There are more workers than concurrent sends, so that those waiting to retry hold up no others.
@@ -102,6 +102,7 @@ class _DeliveryLoop:
         self._state = state
         self._batched = isinstance(route.sink, BatchSink)
         self._gets_repeats = isinstance(route.sink, DeduplicatingSink)
+        self._wants = route.sink.wants if isinstance(route.sink, SelectiveSink) else None
         self._repeats: set[bytes] = set()  # sent again, and already counted as duplicates
         self._buffer = OrderedBuffer()
         self._lock = threading.Lock()
@@ -209,6 +210,9 @@ class _DeliveryLoop:
                 return None
             self._repeats.add(key)
             return ()
+        if self._wants and not self._wants(record.event):
+            self._outcomes.filtered += 1
+            return None
         try:
             envelope = read_envelope(record.event)
         except EnvelopeError as error:

@@ -52,6 +52,13 @@ class DeduplicatingSink(Sink, Protocol):
     drops_duplicates: Literal[True]
 
 
+@runtime_checkable
+class SelectiveSink(Sink, Protocol):
+    """A sink that is only for some events. The others count as filtered."""
+
+    def wants(self, event: bytes) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Checked:
     """What a check verified, in a few words for the user. It must hold no secret."""

@@ -10,11 +10,13 @@ from rowline.audit.api import changes, trace
 from rowline.audit.locate.api import locate
 from rowline.audit.verbs import blame, diff, revert, scan
 from rowline.audit.why.api import why
+from rowline.rules.api import alerts
 
 __all__ = [
     "RowlineError",
     "Store",
     "__version__",
+    "alerts",
     "blame",
     "changes",
     "diff",

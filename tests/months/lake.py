@@ -142,9 +142,10 @@ class Lake:
                 incident = incident or self.plant("stall", "late", own, str(own.version))
                 missed += 1
                 continue
+            following = str(own.version + 1)
             yield time, 1 + missed
             if missed:
-                incident.aftermath.add(str(own.version))
+                incident.aftermath.add(following)
                 start, missed = None, 0
 
     def stream(self, name, accidents):

@@ -27,6 +27,8 @@ COMMANDS = """alerts backup blame changes check dbt declare demo diff dlq doctor
     rebuild replay report resend restore revert send serve show sql status tables tagged trace
     upstream verify watch why"""
 
+# These are no options, and hold lists and mappings, which `rowline.rules` reads.
+_STRUCTURED = ("rules", "notify")
 _DEFAULT_FILE = Path("rowline.yml")
 _TOKENS = ("ROWLINE_WRITE_TOKEN", "ROWLINE_READ_TOKEN", "ROWLINE_VALUES_TOKEN")
 _OTHER_VARIABLES = ("ROWLINE_CONFIG", *_TOKENS)
@@ -73,6 +75,9 @@ class Settings:
         """Never raises. Whatever cannot be used is left out, and noted in the two attributes."""
         self.problems: list[str] = []
         self.file_error: RowlineError | None = None
+        self.file: Path | None = None
+        self.structured: dict[str, Any] = {}
+        """The YAML nodes of `rules` and `notify`."""
         self._command, self._known, self._arguments = tuple(command.split()), known, arguments
         self._in_file: dict[Section, Setting] = {}
         self._in_variables: dict[str, Setting] = {}
@@ -123,7 +128,7 @@ class Settings:
         if named or _DEFAULT_FILE.exists():
             from rowline._core.yaml_files import read_yaml
 
-            path = Path(named or _DEFAULT_FILE)
+            self.file = path = Path(named or _DEFAULT_FILE)
             if (document := read_yaml(path)) is not None:
                 self._read_section((), document, path)
         elif (misnamed := _DEFAULT_FILE.with_suffix(".yaml")).exists():
@@ -143,10 +148,16 @@ class Settings:
             if name in seen:
                 self.problems.append(f"{where}: {name} is set twice")
             seen.add(name)
-            if name in commands and (value.id == "mapping" or name not in options):
+            if name in _STRUCTURED and section:
+                self.problems.append(f"{where}: {name} belongs at the top of the file")
+            elif name in _STRUCTURED:
+                self.structured |= {} if _is_empty(value) else {name: value}
+            elif name in commands and (value.id == "mapping" or name not in options):
                 self._read_section((*section, name), value, path)
             elif name not in options:
-                self.problems.append(f"{where}: {_unknown(name, [*options, *commands])}")
+                self.problems.append(
+                    f"{where}: {_unknown(name, [*options, *commands, *_STRUCTURED])}"
+                )
             elif not _is_empty(value):
                 origin = f"{where}: {name}"
                 self._in_file[*section, name] = Setting(_text(value, origin), origin)

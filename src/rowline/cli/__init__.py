@@ -26,6 +26,7 @@ from rowline.cli import (
     tables,
     verbs,
 )
+from rowline.cli.alerts import alerts
 from rowline.cli.backup import backup, restore
 from rowline.cli.defaults import apply_settings
 from rowline.cli.locate import erase, locate
@@ -47,7 +48,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Compare, explain and undo": [verbs.diff, verbs.blame, why, verbs.revert],
     "Watch, collect and deliver": [
         *(collector.watch, collector.serve, collector.forward, collector.send),
-        *(dbt.dbt, imports.import_),
+        *(alerts, dbt.dbt, imports.import_),
     ],
     "Query the lineage store": [
         *(lineage.upstream, lineage.downstream, lineage.impact, lineage.tagged),

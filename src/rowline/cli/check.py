@@ -59,6 +59,7 @@ def check(
         setups.append(by_command["watch"] | by_command["check"] | flags | {"watch": paths})
     if not any("state" in setup for setup in setups):
         setups.append({"state": DEFAULT_STATE})
+    setups.append({"rules": context.obj, "rules-store": (by_command["serve"] | flags).get("store")})
     try:
         with spinner("Checking"):
             records, finished = service.check(setups, timeout)

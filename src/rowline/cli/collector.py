@@ -9,12 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from rowline._core.errors import RowlineError
 from rowline.audit.api import AuditOptions
 from rowline.cli import options
 from rowline.cli.progress import spinner
+from rowline.rules.reading import read_rules
 from rowline.service.options import QUERY_SECONDS, CollectorOptions, DeliveryOptions, ListenOptions
 from rowline.watch.options import WatchOptions
 
@@ -50,6 +51,7 @@ def send(
 
 
 def watch(
+    context: Context,
     paths: Annotated[
         list[str],
         Argument(
@@ -69,16 +71,18 @@ def watch(
     from rowline.service.serve import run
     from rowline.service.watch import open_watching, watch_once
 
+    rules = read_rules(context.obj)
     if once:
         interrupt_on_sigterm()
         with spinner("Catching up") as show:
-            watch_once(paths, collector, watching, threading.Event(), show)
+            watch_once(paths, collector, watching, threading.Event(), show, rules)
     else:
-        with open_watching(paths, collector, watching) as pipeline, stop_signals() as stop:
+        with open_watching(paths, collector, watching, rules) as pipeline, stop_signals() as stop:
             run(pipeline, stop, listen, metrics_port)
 
 
 def serve(
+    context: Context,
     collector: CollectorOptions,
     listen: ListenOptions,
     watching: WatchOptions,
@@ -118,8 +122,11 @@ def serve(
         audit = AuditOptions(state=collector.state, store=collector.store)
         audit |= {"allow_root": watching.allow_root, "evidence": watching.evidence}
         values = Values(show_values, values_token_file, audit)
-    size = _parse_size(max_queue_size)
-    with open_pipeline(collector, paths or (), watching, size) as pipeline, stop_signals() as stop:
+    size, rules = _parse_size(max_queue_size), read_rules(context.obj)
+    with (
+        open_pipeline(collector, paths or (), watching, size, rules) as pipeline,
+        stop_signals() as stop,
+    ):
         page = partial(routes, pipeline, values=values, any_host=listen.no_auth)
         serve(
             pipeline,

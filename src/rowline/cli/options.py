@@ -116,6 +116,13 @@ KeepDays = Annotated[
     ),
 ]
 MaskSql = Annotated[bool, Option("--mask-sql", help="Take the literals out of events' SQL.")]
+AlertWait = Annotated[
+    float,
+    _option("--alert-wait", "SECONDS", "Rules wait so long for a commit's run.", min=0, max=3600),
+]
+PageUrl = Annotated[
+    _Text, _option("--page-url", "URL", "Where people reach the page, for the links in alerts.")
+]
 Sink = Annotated[
     _Texts,
     _option(

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 from rowline._core.errors import RowlineError
 from rowline._core.redaction import redact_url
+from rowline._core.settings import Settings
 from rowline.collector.sinks import Checked
+from rowline.rules.reading import read_rules
 from rowline.service import checks
 
 SETTINGS = (
     *("state", "queue", "store", "cursors", "evidence", "sink"),
     *("watch", "include", "exclude", "allow-root"),
 )
-_KINDS = ("state", "queue", "store", "cursors", "evidence", "tables", "sink")
+_KINDS = ("state", "queue", "store", "cursors", "evidence", "tables", "sink", "rule", "notify")
 
 
 class _Check(NamedTuple):
@@ -60,10 +62,22 @@ def _checks(setup: Mapping[str, Any]) -> Iterator[_Check]:
     rules = [tuple(setup.get(name) or ()) for name in ("include", "exclude", "allow-root")]
     for path in setup.get("watch") or ():
         yield _Check("tables", redact_url(path), (path, *rules))
+    if settings := setup.get("rules"):
+        yield from _rule_checks(settings, setup["rules-store"])
     names = []
     for url in setup.get("sink") or ():
         names.append(checks.safe_name(url))
         yield _Check("sink", names[-1], (url, names.count(names[-1]) > 1))
+
+
+def _rule_checks(settings: Settings, store: str | None) -> Iterator[_Check]:
+    try:
+        rules = read_rules(settings)
+    except RowlineError as error:
+        yield _Check("rule", "rules", (error, store))
+        return
+    yield from (_Check("rule", each.name, (each, store)) for each in rules.rules)
+    yield from (_Check("notify", each.name, (each,)) for each in rules.destinations)
 
 
 def _outcome(check: _Check) -> tuple[str, str]:

@@ -30,6 +30,9 @@ from rowline.collector.sinks import CheckableSink, Checked
 from rowline.collector.sinks.kafka import check_topic
 from rowline.emitters.storage import Storage, typed_location
 from rowline.emitters.tables.table import Table
+from rowline.rules.conditions import refuse_bad_conditions
+from rowline.rules.rule import Destination, Rule
+from rowline.service.alerting import refuse_bad_destination
 from rowline.store.database import Database, first_line
 from rowline.store.store import FILE_NAME as STORE
 from rowline.store.store import store_url
@@ -55,6 +58,24 @@ def sink(url: str, duplicate_name: bool) -> Checked:
         if isinstance(route.sink, CheckableSink):
             return route.sink.check()
     return Checked("its options are valid", "its receiver, as this sink has no check")
+
+
+def rule(read: Rule | RowlineError, store_url: str | None) -> Checked:
+    if isinstance(read, RowlineError):
+        raise read
+    if store_url == "none":
+        raise RowlineError("rules need a store, and it is set to none")
+    told = f"notifies {', '.join(read.notify)}" if read.notify else "notifies no destination"
+    if not read.when:
+        return Checked(f"it is the ready-made {read.use}, and {told}")
+    if refuse_bad_conditions(store_url or "sqlite:", [read]):
+        return Checked(f"its condition is valid, and it {told}")
+    return Checked(f"it {told}", "its condition, until rowline has made or upgraded the store")
+
+
+def notify(destination: Destination) -> Checked:
+    refuse_bad_destination(destination)
+    return sink(destination.sink, duplicate_name=False)
 
 
 def queue(url: str) -> Checked:

@@ -22,6 +22,8 @@ class CollectorOptions(DeliveryOptions):
     store: str | None = None
     keep_days: float | None = None
     mask_sql: bool = False
+    alert_wait: float = 30.0
+    page_url: str | None = None
 
 
 @dataclass(frozen=True)

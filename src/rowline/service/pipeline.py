@@ -12,11 +12,13 @@ import structlog
 from rowline._core.errors import RowlineError
 from rowline._core.text import hash_key
 from rowline.collector.delivery.collector import DEFAULT_MAX_QUEUE_BYTES, Collector
+from rowline.rules.rule import RuleSet
 from rowline.service.options import CollectorOptions, StateOptions
 from rowline.service.prune import Retention
 from rowline.watch.options import WatchOptions
 
 if TYPE_CHECKING:
+    from rowline.service.alerting import Alerting
     from rowline.service.store_repair import StoreRepair
     from rowline.store.store import Store
     from rowline.watch.watcher import Watcher
@@ -31,6 +33,7 @@ class Pipeline(NamedTuple):
     watcher: "Watcher | None" = None
     repair: "StoreRepair | None" = None
     retention: Retention | None = None
+    alerting: "Alerting | None" = None
 
     @contextmanager
     def running(self, stop: threading.Event) -> Iterator[list[str]]:
@@ -42,7 +45,7 @@ class Pipeline(NamedTuple):
             watching = self.watcher and pool.submit(self.watcher.run, stop)
             if watching:
                 watching.add_done_callback(lambda _: stop.set())
-            for chore in [each.run for each in (self.repair, self.retention) if each]:
+            for chore in [e.run for e in (self.repair, self.retention, self.alerting) if e]:
                 # A daemon, so that a store or a table that hangs cannot keep us from stopping.
                 threading.Thread(target=chore, args=[stop], daemon=True).start()
             try:
@@ -59,10 +62,11 @@ def open_pipeline(
     paths: Sequence[str],
     watching: WatchOptions,
     max_queue_bytes: int = DEFAULT_MAX_QUEUE_BYTES,
+    rules: RuleSet | None = None,
 ) -> Iterator[Pipeline]:
     """There is a watcher if there are `paths`, and a store unless that is set to "none"."""
     with ExitStack() as stack:
-        store = watcher = repair = None
+        store = watcher = repair = alerting = None
         if options.store != "none":
             from rowline.store.store import Store, store_location
 
@@ -86,7 +90,19 @@ def open_pipeline(
             repair.check()
         places = StateOptions(options.state, options.store, watching.evidence)
         retention = Retention(options.keep_days, places) if options.keep_days else None
-        yield Pipeline(collector, [*options.sink, *store_sink], store, watcher, repair, retention)
+        sinks = [*options.sink, *store_sink]
+        if rules and store and (rules.rules or rules.destinations):
+            from rowline.service.alerting import Alerting, refuse_bad_destination
+
+            for destination in rules.destinations:
+                refuse_bad_destination(destination)
+                sinks.append(destination.sink)
+            if rules.rules:
+                alerting = Alerting(store_sink[0], rules.rules, options, collector, watcher)
+                stack.callback(alerting.close)
+        elif rules and rules.rules:
+            log.warning("rules_not_checked", reason="they need a store, and this process has none")
+        yield Pipeline(collector, sinks, store, watcher, repair, retention, alerting)
 
 
 def _store_sink(store: "Store", *, shared_queue: bool) -> str:

@@ -50,6 +50,8 @@ def serve(
     rights: list[Right] = ["write", "read"] if intake else ["read"]
     without_token = [right for right in rights if not (getattr(access, right) or listen.no_auth)]
     registry = new_registry(pipeline.collector)
+    if pipeline.alerting:
+        registry.register(pipeline.alerting)
     queries = Queries(query_timeout, registry)
     app = server.create_app(
         pipeline.collector, access, intake=intake, watcher=pipeline.watcher, registry=registry
@@ -67,7 +69,11 @@ def serve(
                 pipeline.collector.queue.check()
             except RowlineError as error:
                 log.error("intake_refusing", reason=str(error))
+        url = server.url_of(socket, tls=listen.tls_cert is not None)
+        # An address that stands for all of this machine's leads nowhere from another.
+        if intake and pipeline.alerting and socket.getsockname()[0] not in ("0.0.0.0", "::"):
+            pipeline.alerting.monitor.page_url = pipeline.alerting.monitor.page_url or url
         with pipeline.running(stop) as sinks, closing(queries):
             threading.Thread(target=exit_when_stopped, daemon=True).start()
-            on_listening(url=server.url_of(socket, tls=listen.tls_cert is not None), sinks=sinks)
+            on_listening(url=url, sinks=sinks)
             http.run([socket])

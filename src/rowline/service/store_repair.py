@@ -12,7 +12,6 @@ import structlog
 from rowline._core.address import Address
 from rowline._core.errors import RowlineError, safe_message
 from rowline.collector.delivery.collector import Collector
-from rowline.collector.queues import lag_of
 from rowline.collector.queues.embedded import EmbeddedQueue
 from rowline.facets.envelope import digest
 from rowline.service.missing_events import MissingEvents
@@ -103,7 +102,7 @@ class StoreRepair:
             self._resend_from_queue(stop)
         # The cursors are read first, so every event up to them is before the queue's end.
         tables = self._watcher.tables_to_check(self._filler.is_due) if self._watcher else []
-        if tables and not self._await_delivery(stop, wait):
+        if tables and not self._collector.await_delivery(self._name, stop, wait=wait):
             return
         sent = sum(self._filler.fill(table, stop) for table in tables if not stop.is_set())
         if sent or self._is_repairing:
@@ -113,14 +112,6 @@ class StoreRepair:
             if problem := self._missing.problem():
                 log.error("store_lacks_events", sink=self._name, reason=problem)
         self._notice_loss()
-
-    def _await_delivery(self, stop: threading.Event, wait: bool) -> bool:
-        queue = self._collector.queue
-        end, pause = queue.end(), 0.05
-        while lag_of(queue.cursor(self._name), end):
-            if not wait or stop.wait(pause := min(2 * pause, 2)):
-                return False
-        return True
 
     def _lost_digests(self) -> Iterator[bytes]:
         checked = self._check_delivered()

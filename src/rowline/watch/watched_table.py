@@ -61,6 +61,7 @@ class WatchedTable:
         self.progress, self.source, self.ended = progress, source, False
         self.consecutive_failures = 0
         self.asked_ms = 0  # when the log was last asked for new commits
+        self.caught_up_ms: int | None = None  # and when that last led to all of them being queued
         self._context, self.start = context, start
         self._storage = Storage([progress.root, *context.allow_roots])
         self._location = progress.root

@@ -54,6 +54,11 @@ class Watcher:
         with self._lock:
             return list(self._statuses.values())
 
+    def caught_up_times(self) -> dict[str, int | None]:
+        """By location, a time up to which each table's commits are all queued, if one is known."""
+        with self._lock:
+            return {table.progress.root: table.caught_up_ms for table in self._tables.values()}
+
     def tables_to_check(self, wanted: Callable[[TableProgress], bool]) -> list[WatchedTable]:
         """Its tables, dropped ones too, at their saved cursors. They share nothing with the polls.
 
@@ -194,6 +199,8 @@ class Watcher:
         cursor, label = table.progress.cursor, table.progress.label
         version = cursor.table_version if cursor else None
         self._set_status(key, label, version=version, error=problem, caught_up=caught_up)
+        if caught_up:
+            table.caught_up_ms = table.asked_ms
         if caught_up or problem:
             self._checked_ms[key] = table.asked_ms
         failures = table.consecutive_failures = table.consecutive_failures + 1 if problem else 0

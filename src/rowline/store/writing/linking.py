@@ -312,6 +312,12 @@ def _writers(session: Session, twin_ids: set[str]) -> tuple[_Runs, _Runs]:
     return _runs_by_commit(session, _WRITERS, twin_ids), nameless
 
 
+def possible_writers(session: Session, key: CommitKey) -> set[str]:
+    """The runs that were writing a commit's table at its time, or that may have been."""
+    named, nameless = _writers(session, {key[0]})
+    return named[key] | nameless[key]
+
+
 def _commits_of_statements(
     session: Session, run_ids: Collection[str]
 ) -> dict[str, list[CommitFacts]]:

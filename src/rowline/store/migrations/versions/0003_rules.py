@@ -1,4 +1,4 @@
-"""What rules ask of a commit, and what they have checked and fired. A rebuild fills in the first."""
+"""What rules ask of a commit, which a rebuild fills in, and what they have checked and fired."""
 
 from alembic import op
 

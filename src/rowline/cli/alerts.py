@@ -1,0 +1,91 @@
+"""`rowline alerts`."""
+
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from rowline._core.errors import RowlineError
+from rowline._core.settings import DEFAULT_STATE
+from rowline._core.text import counted, printable
+from rowline._core.times import display_time
+from rowline.cli import options
+from rowline.cli.defaults import command_settings
+from rowline.cli.output import print_records, write_json
+from rowline.cli.progress import spinner
+from rowline.rules.options import AlertOptions
+
+if TYPE_CHECKING:
+    from rowline.facets.alerts import Alert
+
+
+def alerts(
+    context: typer.Context,
+    table: Annotated[
+        str | None,
+        Argument(
+            metavar="[TABLE]",
+            help="A name that the store knows, or a location.",
+            show_default="all",
+        ),
+    ] = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="Only commits since then (UTC if no zone).")
+    ] = None,
+    rule: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A rule of yours, or a ready-made one.", show_default="yours"),
+    ] = None,
+    when: Annotated[
+        str | None, Option(metavar="SQL", help="Try this condition on the view commits.")
+    ] = None,
+    branch: options.Branch = None,
+    exit_code: Annotated[
+        bool, Option("--exit-code", help="Exit with 1 if anything is listed, and 2 on an error.")
+    ] = False,
+    key: options.Key = None,
+    allow_root: options.AllowRoot = None,
+    state: options.State = DEFAULT_STATE,
+    store: options.Store = None,
+    form: options.OutputFormat = options.Format.table,
+) -> None:
+    """List what the rules say of past commits, or of a branch. It notifies nobody.
+
+    Example: rowline alerts --rule shrink --since 2026-03-01
+    """
+    from rowline.rules.listing import list_alerts
+
+    settings = command_settings(context, key=key, allow_root=allow_root, state=state, store=store)
+    given = AlertOptions(since=since, rule=rule or (), when=when, branch=branch)
+    try:
+        with spinner("Checking"):
+            found = list_alerts(table, settings, given)
+    except RowlineError as error:
+        if not exit_code:
+            raise
+        print(f"rowline: {printable(str(error))}", file=sys.stderr)
+        raise typer.Exit(2) from None
+    if form is options.Format.jsonl:
+        write_json(found)
+    else:
+        _show(found)
+    raise typer.Exit(int(exit_code and bool(found)))
+
+
+def _show(found: "list[Alert]") -> None:
+    """A cause that leaves many commits undecided gets one line, so that it buries no alert."""
+    causes = Counter((e.rule, e.table, e.message) for e in found if e.status == "undecided")
+    records = []
+    for each in found:
+        message = each.message
+        if each.status == "undecided":
+            if not (count := causes.pop((each.rule, each.table, each.message), 0)):
+                continue
+            later = f", as are {counted(count - 1, 'later commit')}" if count > 1 else ""
+            message = f"undecided{later}: {message}"
+        where = {"rule": each.rule, "table": each.table, "version": each.version}
+        time = display_time(each.committed_at)
+        records.append(where | {"committedAt": time, "job": each.job, "message": message})
+    print_records(records, options.Format.table, empty="No rule fired, and none was undecided.")

@@ -1,0 +1,1 @@
+"""Rules over commits, and the alerts that they raise."""

@@ -1,0 +1,88 @@
+"""Turns findings into alerts, with all that their reader needs in order to act."""
+
+import shlex
+from collections.abc import Sequence
+from functools import cache
+
+from rowline._core.times import from_millis
+from rowline.facets.alerts import Alert, alert_id
+from rowline.rules.rule import Finding
+from rowline.store.names import job_key
+from rowline.store.queries import nodes, surroundings
+from rowline.store.records import Node
+from rowline.store.session import Session
+
+_NAMED_DOWNSTREAM = 10
+
+
+class Describer:
+    """Looks each table up once, however many findings it has."""
+
+    def __init__(self, session: Session, page_url: str | None) -> None:
+        self._session, self._page_url = session, page_url
+        self._node = cache(lambda key: nodes.load(session, [key], [key]).get(key))
+        self._downstream: dict[tuple[str, tuple[str, ...]], list[Node]] = {}
+
+    def id_of(self, finding: Finding) -> str:
+        """Copies of a table share their commits' twin ids, so the location tells them apart."""
+        rule, commit, outcome = finding
+        parts = rule.name, commit.twin_id, self._table(finding).path or ""
+        return alert_id(*parts) if outcome.is_decided else alert_id(*parts, "undecided")
+
+    def alert(self, finding: Finding) -> Alert:
+        rule, commit, outcome = finding
+        table, message = self._table(finding), outcome.message
+        job = commit.job_name and self._node(job_key(commit.job_namespace or "", commit.job_name))
+        is_late = rule.use == "late"
+        may_have_run = outcome.is_decided and not (commit.run_id or is_late)
+        if may_have_run and (jobs := surroundings.possible_jobs(self._session, commit)):
+            message += f"; it may be the work of {' or '.join(name for _, name in jobs[:3])}"
+        downstream = self._fed(finding)
+        return Alert(
+            id=self.id_of(finding),
+            rule=rule.name,
+            status="fired" if outcome.is_decided else "undecided",
+            table=table.name,
+            path=table.path,
+            version=commit.version,
+            committed_at=from_millis(commit.time),
+            run=commit.run_id,
+            job=commit.job_name,
+            message=message,
+            rows_before=commit.rows_before,
+            inserted=commit.inserted,
+            updated=commit.updated,
+            deleted=commit.deleted,
+            owners=tuple(dict.fromkeys((*table.owners, *(job.owners if job else ())))),
+            downstream=tuple(each.name for each in downstream[:_NAMED_DOWNSTREAM]),
+            downstream_count=len(downstream),
+            link=self._page_url and f"{self._page_url.rstrip('/')}/#/table?id={table.id}",
+            command=shlex.join(["rowline", *_next_command(finding, table.path or table.name)]),
+        )
+
+    def _table(self, finding: Finding) -> Node:
+        table = self._node(finding.commit.table_id)
+        assert table
+        return table
+
+    def _fed(self, finding: Finding) -> Sequence[Node]:
+        commit, columns = finding.commit, finding.outcome.columns
+        if (key := (commit.table_id, columns)) not in self._downstream:
+            # A change of schema names its columns as they were before it.
+            time = commit.time - (finding.rule.use == "breaking-schema")
+            self._downstream[key] = surroundings.downstream(self._session, *key, time)
+        return self._downstream[key]
+
+
+def _next_command(finding: Finding, table: str) -> list[str]:
+    rule, commit, outcome = finding
+    if rule.use == "late":
+        return ["upstream", table]
+    if rule.use == "breaking-schema":
+        return ["impact", table, f"--column={outcome.columns[0]}"]
+    if rule.use == "lineage-break":
+        return ["doctor", table]
+    has_rows = outcome.is_decided and (commit.inserted or commit.updated or commit.deleted)
+    span = ["--from", commit.version, "--to", commit.version]
+    branch = ["--branch", commit.version] if commit.is_on_branch else []
+    return ["changes" if has_rows else "log", table, *branch, *span]
