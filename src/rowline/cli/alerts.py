@@ -59,19 +59,26 @@ def alerts(
 
     settings = command_settings(context, key=key, allow_root=allow_root, state=state, store=store)
     given = AlertOptions(since=since, rule=rule or (), when=when, branch=branch)
+    notices: list[str] = []
     try:
         with spinner("Checking"):
-            found = list_alerts(table, settings, given)
+            found = list_alerts(table, settings, given, notices.append)
     except RowlineError as error:
         if not exit_code:
             raise
-        print(f"rowline: {printable(str(error))}", file=sys.stderr)
+        _say(str(error))
         raise typer.Exit(2) from None
     if form is options.Format.jsonl:
         write_json(found)
     else:
         _show(found)
+    for notice in notices:
+        _say(notice)
     raise typer.Exit(int(exit_code and bool(found)))
+
+
+def _say(notice: str) -> None:
+    print(f"rowline: {printable(notice)}", file=sys.stderr)
 
 
 def _show(found: "list[Alert]") -> None:

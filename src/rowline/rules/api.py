@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rowline._core.arguments import TableArgument, checked_options
-from rowline._core.settings import Settings
+from rowline._core.settings import Settings, log
 from rowline.rules.options import AlertOptions
 
 if TYPE_CHECKING:
@@ -23,4 +24,5 @@ def alerts(table: TableArgument | None = None, **options: Unpack[AlertOptions]) 
 
     checked_options(options, AlertOptions)
     arguments: dict[str, Any] = dict(options)
-    return list_alerts(table, Settings("alerts", **arguments).checked(), options)
+    settings = Settings("alerts", **arguments).checked()
+    return list_alerts(table, settings, options, partial(log.warning, "rowline: %s"))

@@ -1,6 +1,7 @@
 """Rules that are conditions in SQL on the view `commits`."""
 
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -40,21 +41,19 @@ def answers(session: Session, rules: Sequence[Rule], ids: Sequence[str]) -> list
 
 
 def _run(session: Session, query: str, seconds: float) -> Sequence[Any]:
+    deadline = deadlines.Deadline(seconds)
     try:
-        with _undone(session, seconds), deadlines.applied(deadlines.Deadline(seconds)):
+        with deadlines.applied(deadline) if session.sqlite else _in_savepoint(session, seconds):
             return user_sql.run(session, query).rows
-    except deadlines.DeadlineExceeded:
-        raise TooSlowError(f"it took longer than its timeout of {seconds:g} s") from None
-    except RowlineError as error:
+    except (RowlineError, deadlines.DeadlineExceeded) as error:
+        if time.monotonic() >= deadline.at:
+            raise TooSlowError(f"it took longer than its timeout of {seconds:g} s") from None
         raise RowlineError(str(error).removeprefix("the query failed: ")) from None
 
 
 @contextmanager
-def _undone(session: Session, seconds: float) -> Iterator[None]:
+def _in_savepoint(session: Session, seconds: float) -> Iterator[None]:
     """On PostgreSQL, a failed query would end the transaction, and its settings would stay."""
-    if session.sqlite:
-        yield
-        return
     session.rows(
         "SAVEPOINT rule; SET LOCAL transaction_read_only = on;"
         f" SET LOCAL statement_timeout = {round(seconds * 1000) + 10}"
@@ -92,9 +91,7 @@ def refuse_bad_condition(session: Session, rule: Rule) -> None:
         answers(session, [rule], ["0"])
         _refuse_silent_mistakes(session, rule.when)
     except RowlineError as error:
-        raise RowlineError(
-            f"{rule.origin}: the condition of {rule.name} is wrong: {error}"
-        ) from None
+        raise RowlineError(f"{rule.origin}: the condition is wrong: {error}") from None
 
 
 def _refuse_silent_mistakes(session: Session, condition: str) -> None:

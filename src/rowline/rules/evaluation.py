@@ -17,7 +17,7 @@ from rowline.watch.rules import LabelMatcher, matches_any
 PAGE_COMMITS = 1000
 FAILED = "the rule failed"
 _RULES_IN_A_QUERY = 100
-_COUNTS = ("rows_before", "inserted", "updated", "deleted", "net_rows", "renumbered")
+_COUNTS = ("rows_before", "inserted", "updated", "deleted", "net_rows")
 
 
 class Evaluator:
@@ -107,9 +107,11 @@ def _findings(session: Session, rules: list[Rule], commits: list[CommitRow]) -> 
 
 def _outcome(rule: Rule, commit: CommitRow, *, is_true: bool) -> Outcome:
     condition = " ".join(str(rule.when).split())
-    if is_true:
-        return Outcome(condition)
     named = set(re.findall(r"\w+", condition.lower()))
+    if is_true:
+        counts = ((name, getattr(commit, name)) for name in _COUNTS if name in named)
+        told = ", ".join(f"{name} = {count}" for name, count in counts if count is not None)
+        return Outcome(f"{condition} ({told})" if told else condition)
     unknown = [name for name in commit._fields if name in named and getattr(commit, name) is None]
     what = f"{' and '.join(unknown)} {'is' if len(unknown) == 1 else 'are'} not known"
     reason = commit.reason if set(unknown) & set(_COUNTS) else None

@@ -1,6 +1,5 @@
 """What rules say of past commits, whether or not they were switched on then."""
 
-import logging
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -16,8 +15,6 @@ from rowline.store.horizon import pruned_before
 from rowline.store.queries import commit_rows, surroundings
 from rowline.store.queries.commit_rows import CommitRow
 from rowline.store.session import Session
-
-log = logging.getLogger("rowline")
 
 
 class Trial:
@@ -41,14 +38,13 @@ class Trial:
             found[raised.id] = replace(found.get(raised.id, raised), fired_at=raised.fired_at)
         return _in_order(list(found.values()))
 
-    def require_rules_for(self, table_ids: Sequence[str], *, warn: bool) -> None:
-        """Raise if no rule covers any of the tables. `warn` names each rule that covers none."""
+    def require_rules_for(self, table_ids: Sequence[str]) -> list[Rule]:
+        """Raise if no rule covers any of the tables. Returns the rules that cover none."""
         unused = self._evaluator.unused_rules(self._session, table_ids)
         if len(unused) == len(self._evaluator.rules):
-            which = "any table that has commits" if warn else "this table"
+            which = "any table that has commits" if len(set(table_ids)) > 1 else "the table"
             raise RowlineError(f"no rule covers {which}; check their tables and exclude")
-        for rule in unused if warn else ():
-            log.warning("rowline: %s: %s covers no table that has commits", rule.origin, rule.name)
+        return unused
 
     def _of_tables(self, only: str | None, since: int, now: int) -> Iterator[Finding]:
         session, horizon = self._session, pruned_before(self._session)

@@ -1,10 +1,9 @@
 """Chooses the rules and the commits for `rowline alerts`, from the store or from a table's log."""
 
-import logging
 import os
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
@@ -42,11 +41,12 @@ from rowline.store.writing.commits import twin_id_of
 # So many of main's commits are read with a branch's, in case the store has not had them.
 _MAIN_COMMITS = 30
 
-log = logging.getLogger("rowline")
-
 
 def list_alerts(
-    table: TableArgument | None, settings: Settings, given: AlertOptions
+    table: TableArgument | None,
+    settings: Settings,
+    given: AlertOptions,
+    warn: Callable[[str], None],
 ) -> list[Alert]:
     rules = _chosen(read_rules(settings).rules, as_list(given.get("rule")), given.get("when"))
     since = to_millis(parse_time(time)) if (time := given.get("since")) else BEGINNING
@@ -55,7 +55,7 @@ def list_alerts(
     named, page_url = settings.value("store"), settings.value("page_url")
     store = None if named == "none" and table else store_location(named, settings.value("state"))
     if table is not None and isinstance(store, Path) and not store.exists():
-        log.warning("rowline: found no store at %s, so rules know only the table's own log", store)
+        warn(f"found no store at {store}, so rules know only the table's own log")
         store = None
     with ExitStack() as stack:
         place = store or Path(stack.enter_context(tempfile.TemporaryDirectory()), "store.db")
@@ -69,7 +69,8 @@ def list_alerts(
         with database.reading() as session:
             trial = Trial(session, rules, page_url)
             table_id = None if table is None else _table_id(session, table, settings)
-            _warn_of_blind_spots(session, trial, table_id, since)
+            for notice in _blind_spots(session, trial, table_id, since):
+                warn(notice)
             return trial.of_history(table_id, since, now_millis())
 
 
@@ -87,17 +88,17 @@ def _chosen(rules: Sequence[Rule], names: Sequence[str], when: str | None) -> Se
     return chosen or rules
 
 
-def _warn_of_blind_spots(session: Session, trial: Trial, table_id: str | None, since: int) -> None:
+def _blind_spots(session: Session, trial: Trial, table_id: str | None, since: int) -> Iterator[str]:
     """No alert must not pass for nothing wrong, where nothing was looked at."""
     tables = [key for key in surroundings.tables_with_commits(session) if table_id in (None, key)]
     if not tables:
         of_what = " of this table" if table_id else ""
         raise RowlineError(f"the store has no commit{of_what}; `rowline watch` reads them")
-    trial.require_rules_for(tables, warn=table_id is None)
+    for rule in trial.require_rules_for(tables):
+        if table_id is None:
+            yield f"{rule.origin}: {rule.name} covers no table that has commits"
     if since < (horizon := pruned_before(session)):
-        log.warning(
-            "rowline: %s, and rules judge only what came later", pruned_notice(from_millis(horizon))
-        )
+        yield f"{pruned_notice(from_millis(horizon))}, and rules judge only what came later"
 
 
 def _table_id(session: Session, table: TableArgument, settings: Settings) -> str:
@@ -189,7 +190,7 @@ def _of_branch(
         batch.add_to(session)
         commits = commit_rows.by_twin_id(session, list(map(_twin_id, own)))
         trial = Trial(session, rules, page_url)
-        trial.require_rules_for([each.table_id for each in commits], warn=False)
+        trial.require_rules_for([each.table_id for each in commits])
         return trial.of_commits([each for each in commits if each.time >= since])
 
 

@@ -80,11 +80,11 @@ class Monitor:
     def check(self, now: int, read_until: ReadUntil, *, last: bool = False) -> int:
         """Check what has waited long enough, and return how many events that queued.
 
-        The store must have every event that was queued by `now`. After the `last` check, no
-        alert waits for a later message.
+        The store must have every event that was queued by `now`. The `last` check takes every
+        commit that has been noted, and leaves no alert to wait for a later message.
         """
         until = None
-        while self._marks and self._marks[0][0] <= now - self._wait:
+        while self._marks and (last or self._marks[0][0] <= now - self._wait):
             until = self._marks.popleft()[1]
         while until is not None and self._check_page(until, now):
             pass

@@ -84,7 +84,9 @@ class _File:
                 raise self._error(fields.get("use", named), no_such_rule(use))
         own = READY_MADE[use] if use else ("timeout",)
         self._refuse_unknown(node, (*_COMMON, *own))
-        lists = {key: self._list(fields[key]) for key in ("tables", "exclude") if key in fields}
+        lists: dict[str, Any] = {
+            key: self._list(fields[key]) for key in ("tables", "exclude") if key in fields
+        }
         if use == "append-only" and "tables" not in lists:
             raise self._error(node, "append-only needs tables: the ones that only ever gain rows")
         notify = self._list(fields["notify"]) if "notify" in fields else ()
@@ -119,7 +121,7 @@ class _File:
                 given["timeout"] = f"{self._parsed('timeout', options['timeout']) / 1000:g}"
             for option in (each for each in given if each.endswith("_file")):
                 given[option] = str(Path(given[option]).expanduser())
-            query = urlencode({"name": f"notify.{name}", **given}, quote_via=quote)
+            query = urlencode(given, quote_via=quote)
             yield Destination(name, self._place(key), f"notify:{quote(name, safe='')}?{query}")
 
     def _fields(self, node: Any) -> dict[str, Any]:
@@ -141,10 +143,10 @@ class _File:
     def _text(self, node: Any) -> str:
         if node.id != "scalar":
             raise self._error(node, "this takes one value, not a list or a mapping")
-        if node.tag.endswith(":null") or not node.value.strip():
-            raise self._error(node, "a value is missing")
         if node.tag.startswith("!"):
             raise self._error(node, "YAML takes a leading ! for a tag; write NOT, or use exclude")
+        if node.tag.endswith(":null") or not node.value.strip():
+            raise self._error(node, "a value is missing")
         return str(node.value).strip()
 
     def _name(self, node: Any) -> str:

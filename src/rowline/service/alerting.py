@@ -82,8 +82,8 @@ class Alerting:
 
     def once(self, stop: threading.Event) -> int:
         """Check all that the store has, after the wait. Returns how many events that queued."""
-        if self.monitor.note_arrivals(now_millis()):
-            stop.wait(self._wait)
+        if self.monitor.note_arrivals(now_millis()) and stop.wait(self._wait):
+            return 0
         return self._check(stop, settling=0, last=True)
 
     def _check(self, stop: threading.Event, *, settling: int, last: bool = False) -> int:
@@ -91,6 +91,8 @@ class Alerting:
         read_until = self._read_until(now, settling)
         # A run's events that wait in the queue have come in time.
         if not self._collector.await_delivery(self._store_name, stop, wait=not last):
+            if last:
+                log.warning("rules_not_checked", reason="the store is behind; the next run will")
             return 0
         count = self.monitor.check(now, read_until, last=last)
         self._checked_at, self._failure = now, None

@@ -17,7 +17,7 @@ SETTINGS = (
     *("state", "queue", "store", "cursors", "evidence", "sink"),
     *("watch", "include", "exclude", "allow-root"),
 )
-_KINDS = ("state", "queue", "store", "cursors", "evidence", "tables", "sink", "rule", "notify")
+_KINDS = ("state", "queue", "store", "cursors", "evidence", "tables", "sink", "rule", "destination")
 
 
 class _Check(NamedTuple):
@@ -77,7 +77,7 @@ def _rule_checks(settings: Settings, store: str | None) -> Iterator[_Check]:
         yield _Check("rule", "rules", (error, store))
         return
     yield from (_Check("rule", each.name, (each, store)) for each in rules.rules)
-    yield from (_Check("notify", each.name, (each,)) for each in rules.destinations)
+    yield from (_Check("destination", checks.safe_name(e.sink), (e,)) for e in rules.destinations)
 
 
 def _outcome(check: _Check) -> tuple[str, str]:

@@ -73,9 +73,9 @@ def rule(read: Rule | RowlineError, store_url: str | None) -> Checked:
     return Checked(f"it {told}", "its condition, until rowline has made or upgraded the store")
 
 
-def notify(destination: Destination) -> Checked:
-    refuse_bad_destination(destination)
-    return sink(destination.sink, duplicate_name=False)
+def destination(read: Destination) -> Checked:
+    refuse_bad_destination(read)
+    return sink(read.sink, duplicate_name=False)
 
 
 def queue(url: str) -> Checked:

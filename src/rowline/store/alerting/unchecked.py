@@ -58,7 +58,9 @@ def switch_on(session: Session, names: Collection[str], time: int) -> None:
     if not (new := set(names) - progress(session, names).keys()):
         return
     serial = newest_serial(session)
-    session.insert("store_rules", ((name, time, serial - 1, time, 0, 0) for name in new))
+    # A new rule must not hide that the others have been off, and have tables to catch up on.
+    checked_at = session.values("SELECT max(checked_at) FROM store_rules")[0] or time
+    session.insert("store_rules", ((name, time, serial - 1, checked_at, 0, 0) for name in new))
     session.rows(_KNOWN_TABLES)
     # If the store was down at that time, it may have taken commits since.
     query = _NOTE_COMMITS.format("h.table_id IN (SELECT id FROM store_tables)")
