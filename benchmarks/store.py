@@ -91,7 +91,14 @@ def events(tables, count):
                 committed_at=began + timedelta(seconds=15),
                 operation="WRITE",
                 kind="data",
-                rows=RowChanges(basis="files", inserted=100, updated=0, deleted=0, net_rows=100),
+                rows=RowChanges(
+                    basis="files",
+                    inserted=100,
+                    updated=0,
+                    deleted=0,
+                    net_rows=100,
+                    rows_before=100 * hour,
+                ),
                 schema=SCHEMA,
             )
             yield from map(msgspec.json.encode, commit_events(commit))
