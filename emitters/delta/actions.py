@@ -106,6 +106,11 @@ class Actions:
             self.metadata = action.meta_data or self.metadata
             self.protocol = action.protocol or self.protocol
 
+    def drop_removed_adds(self) -> None:
+        """A log compaction may keep the `add` of a file that a later one of its commits removed."""
+        removed = {(each.path, each.vector_id()) for each in self.removes}
+        self.adds = [each for each in self.adds if (each.path, each.vector_id()) not in removed]
+
 
 _LINES = msgspec.json.Decoder(Action)
 _STATS = msgspec.json.Decoder(_Stats)

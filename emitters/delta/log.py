@@ -248,6 +248,8 @@ class DeltaLog:
         snapshot.apply(self.root, checkpoint)
         for name in names:
             actions = self._read(name)
+            if name.endswith(".compacted.json"):
+                actions.drop_removed_adds()
             cut_short = _check_counts(CommitInfo(actions), actions)
             snapshot.apply(self.root, actions)
             if cut_short:

@@ -193,6 +193,17 @@ def test_a_log_compaction_gives_state_and_no_events(public_tables, tmp_path):
     assert commits[:first] + commits[first + 1 :] == whole[:first] + whole[last + 1 :]
 
 
+def test_a_log_compaction_brings_back_no_file_that_it_also_removes(public_tables):
+    """Its commits, read one by one, say how many rows there are."""
+    path = public_tables / "delta/log_compaction"
+    rows = 0
+    for commit in rowline.log(path):
+        [alone] = rowline.log(path, from_=commit.version, to=commit.version)
+        assert commit.rows.rows_before == alone.rows.rows_before == rows
+        rows += commit.rows.net_rows
+        assert rowline.scan(path, at=commit.version).read_all().num_rows == rows
+
+
 def test_a_vector_at_an_absolute_path(public_tables, tmp_path):
     path = copy(public_tables, "delta/dv_absolute_path", tmp_path)
     [vector] = path.rglob("*.bin")
