@@ -40,7 +40,7 @@ def test_new_values_pass_and_a_later_major_version_is_unknown():
     rows["inserted"] = "many"
     with pytest.raises(RejectedError, match="inserted"):
         read_commit(json.dumps(event).encode())
-    rows["_schemaURL"] = rows["_schemaURL"].replace("1-0-0", "2-0-0")
+    rows["_schemaURL"] = rows["_schemaURL"].replace(":1-", ":2-")
     later = read_commit(json.dumps(event).encode())
     assert (later.basis, later.deleted) == ("unknown", None)
 
