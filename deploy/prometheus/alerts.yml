@@ -70,3 +70,26 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.table }} is over 30 minutes behind. Its old files may be cleaned up unread."
+
+  # These have series only where rowline.yml has rules.
+  - name: rowline-rules
+    rules:
+      - alert: RowlineRuleFired
+        expr: increase(rowline_rule_fired_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The rule {{ $labels.rule }} has fired. See `rowline alerts`."
+
+      - alert: RowlineRuleFailing
+        expr: rowline_rule_error == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The condition of {{ $labels.rule }} fails or is too slow. `rowline alerts` gives the reason."
+
+      - alert: RowlineRulesNotChecked
+        expr: rowline_rules_lag_seconds > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has checked no rule for 15 minutes. Check its store and its log."

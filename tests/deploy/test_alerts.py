@@ -15,6 +15,9 @@ HEALTHY = {
     'rowline_intake_refused_total{status="400"}': "0+5x60",
     'rowline_intake_refused_total{status="503"}': "7x60",
     'rowline_source_error{source="prod"}': "0x55 1x3 0",
+    'rowline_rule_error{rule="shrink"}': "0x57 1x2",
+    'rowline_rule_fired_total{rule="shrink"}': "0x20 4x39",
+    "rowline_rules_lag_seconds": "3x60",
     f"rowline_sink_dead_letters{SINK}": "0x60",
     f"rowline_sink_lag{SINK}": "3x50 50000x9",
     f"rowline_sink_lost_total{SINK}": "2x60",
@@ -39,6 +42,9 @@ FAULTS = {
         f"rowline_table_error{TABLE}": "0x60",
         f"rowline_table_lag_seconds{TABLE}": "0+60x60",
     },
+    "RowlineRuleFired": {'rowline_rule_fired_total{rule="shrink"}': "0x55 1x4"},
+    "RowlineRuleFailing": {'rowline_rule_error{rule="shrink"}': "1x60"},
+    "RowlineRulesNotChecked": {"rowline_rules_lag_seconds": "0+60x60"},
 }
 
 
@@ -56,8 +62,8 @@ def test_each_fault_raises_its_own_alert_and_no_other(tmp_path):
     """A healthy hour, with brief faults and an old loss, raises none."""
     promtool = program("promtool", "prometheus")
     check(promtool, "check", "rules", RULES)
-    [group] = yaml.safe_load(RULES.read_text())["groups"]
-    assert [rule["alert"] for rule in group["rules"]] == list(FAULTS)
+    groups = yaml.safe_load(RULES.read_text())["groups"]
+    assert [rule["alert"] for group in groups for rule in group["rules"]] == list(FAULTS)
     cases = [case(alert, HEALTHY | fault, [alert]) for alert, fault in FAULTS.items()]
     suite = {"rule_files": [str(RULES)], "tests": [case("healthy", HEALTHY, []), *cases]}
     (tmp_path / "suite.yml").write_text(json.dumps(suite))

@@ -17,8 +17,10 @@ from rowline.emitters.diff import diff
 from rowline.emitters.protocol.span import Span
 from rowline.emitters.tables.table import resolve
 from support import spark
+from support.command import completed, facets
 from support.expected import by_key, by_row_id, counts, id_sets, sizes, transitions
 from support.spark_scenarios import SCENARIOS
+from support.watching import Watch
 
 # These need more than the common check, and have tests of their own.
 SPECIAL = {"delta_shallow_clone", "delta_vacuum", "iceberg_branch_and_tag", "iceberg_expired"}
@@ -127,6 +129,35 @@ def test_random_histories(histories):
     print(f"{bases.total()} commits: {dict(bases)}")
     assert bases.total() >= 150
     assert bases["row-id"] > bases.total() / 2
+
+
+def test_the_size_before_each_commit_and_its_changed_columns(histories, tmp_path):
+    """Only V2's position delete files hide a table's size. Rows are compared by id or by key."""
+    compared = 0
+    for number, oracle in enumerate(histories.values()):
+        options = {"count_columns": ["*"], "table_key": ["*=id"]}
+        (watch := Watch(tmp_path / str(number), oracle["path"], **options)).once()
+        found = {
+            facets(e)["rowline_snapshot"]["version"]: facets(e) for e in completed(watch.events)
+        }
+        for step, before, after in (e for e in transitions(oracle) if not e[0]["rollback"]):
+            snapshot, rows = (
+                found[step["version"]][f"rowline_{k}"] for k in ("snapshot", "rowLineage")
+            )
+            if snapshot["format"] == "delta" or all(row[0] is not None for row in before):
+                assert rows["rowsBefore"] == len(before), step["action"]
+            old, new = (
+                {row[0] if rows["basis"] == "row-id" else row[2]["id"]: row[2] for row in side}
+                for side in (before, after)
+            )
+            if not rows["updated"]:
+                assert rows["changedColumns"] == {}
+            elif before[0][2].keys() == after[0][2].keys():
+                both, compared = old.keys() & new.keys(), compared + 1
+                expected = {c: sum(old[k][c] != new[k][c] for k in both) for c in after[0][2]}
+                assert rows["changedColumns"] == expected, step["action"]
+    print(f"{compared} commits with updates")
+    assert compared >= 20
 
 
 def test_a_key_makes_every_commit_exact(histories):

@@ -22,7 +22,8 @@ from rowline._api.authors import LoggedCommit
 from rowline._runs import Run
 from rowline._runs.stamp import Stamp
 from rowline.cli import app
-from rowline.facets import commit, schema
+from rowline.facets import alerts, commit, schema
+from rowline.rules.reading import READY_MADE
 from rowline.store import records
 from rowline.testing import emitters, sinks
 from rowline.web import openapi
@@ -102,10 +103,12 @@ def python():
     ):
         yield from _described(f"{thing.__module__}.{thing.__name__}", thing)
     returned = [Run, Stamp, commit.RowChanges, commit.RowIds, commit.FileCounts]
-    returned += [LoggedCommit, commit.SourceTable, schema.Field, schema.SchemaChange]
+    returned += [LoggedCommit, commit.SourceTable, schema.Field, schema.SchemaChange, alerts.Alert]
     yield from _described("returned Writer.stamp", commit.CommitStamp)
     for thing in returned:
         yield from _described(f"returned {thing.__name__}", thing)
+    for name, keys in READY_MADE.items():
+        yield from (f"rule {name}", *(f"rule {name} {key}" for key in keys))
     for thing in records.Record.__subclasses__():
         if thing.__module__ == records.__name__:
             yield from _described(f"returned by the store {thing.__name__}", thing)

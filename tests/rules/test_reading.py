@@ -23,6 +23,7 @@ def test_every_ready_made_rule_has_a_check():
         ("shrink", "use", "shrink"),
         ("{use: New_Writer}", "use", "new-writer"),
         ("{name: Half gone, use: shrink, share: 50 %}", "share", 0.5),
+        ("{name: Gee\u0308, use: shrink}", "name", "Ge\u00eb"),
         ("{name: shrink, share: .25}", "share", 0.25),
         ("{name: late, after: 1h30m}", "after", 1.5 * HOUR),
         ("{name: late, after: 2 Days}", "after", 48 * HOUR),

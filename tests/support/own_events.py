@@ -14,6 +14,8 @@ from datetime import UTC, datetime
 import pyarrow as pa
 from deltalake import CommitProperties, write_deltalake
 
+from rowline import alerts
+from rowline.facets.alerts import Message, alert_event
 from support import processes
 from support.system_tables import NIGHTLY, as_csv, column, row
 
@@ -115,7 +117,10 @@ def own_events(lake):
     (lake / "tables.csv").write_text(as_csv([flow]))
     (lake / "columns.csv").write_text(as_csv([column(flow, "id", "id")]))
     rowline("import", "import", "tables.csv", "columns.csv")
-    sources = "watcher", "python", "airflow", "dbt", "declare", "import"
+    alert, *_ = alerts(lake / "orders", when="inserted > 0", store="none")
+    message = Message(rule=alert.rule, total=1, alerts=(alert,))
+    (lake / "alert.jsonl").write_bytes(alert_event(message, "inserted > 0"))
+    sources = "watcher", "python", "airflow", "dbt", "declare", "import", "alert"
     return {source: (lake / f"{source}.jsonl").read_bytes().splitlines() for source in sources}
 
 

@@ -1,7 +1,7 @@
 """`rowline alerts`."""
 
-import sys
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +13,7 @@ from rowline._core.text import counted, printable
 from rowline._core.times import display_time
 from rowline.cli import options
 from rowline.cli.defaults import command_settings
-from rowline.cli.output import print_records, write_json
+from rowline.cli.output import write_json
 from rowline.cli.progress import spinner
 from rowline.rules.options import AlertOptions
 
@@ -70,29 +70,32 @@ def alerts(
         raise typer.Exit(2) from None
     if form is options.Format.jsonl:
         write_json(found)
+    elif found:
+        typer.echo("\n".join(map(printable, _lines(found))))
     else:
-        _show(found)
+        typer.echo("No rule fired, and none was undecided.", err=True)
     for notice in notices:
         _say(notice)
     raise typer.Exit(int(exit_code and bool(found)))
 
 
 def _say(notice: str) -> None:
-    print(f"rowline: {printable(notice)}", file=sys.stderr)
+    typer.echo(f"rowline: {printable(notice)}", err=True)
 
 
-def _show(found: "list[Alert]") -> None:
-    """A cause that leaves many commits undecided gets one line, so that it buries no alert."""
+def _lines(found: "list[Alert]") -> Iterator[str]:
+    """A cause that leaves many commits undecided is shown once, so that it buries no alert."""
     causes = Counter((e.rule, e.table, e.message) for e in found if e.status == "undecided")
-    records = []
     for each in found:
-        message = each.message
+        state = ""
         if each.status == "undecided":
             if not (count := causes.pop((each.rule, each.table, each.message), 0)):
                 continue
-            later = f", as are {counted(count - 1, 'later commit')}" if count > 1 else ""
-            message = f"undecided{later}: {message}"
-        where = {"rule": each.rule, "table": each.table, "version": each.version}
-        time = display_time(each.committed_at)
-        records.append(where | {"committedAt": time, "job": each.job, "message": message})
-    print_records(records, options.Format.table, empty="No rule fired, and none was undecided.")
+            later = f", as for {counted(count - 1, 'later commit')}" if count > 1 else ""
+            state = f"undecided{later}: "
+        yield f"{each.rule}  {each.table}  version {each.version}  {display_time(each.committed_at)}"
+        yield f"    {state}{each.message}"
+        if each.run:
+            yield f"    by {each.job or 'a job'}, run {each.run}"
+        if each.status == "fired":
+            yield f"    {each.command}"

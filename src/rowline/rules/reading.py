@@ -1,6 +1,7 @@
 """Reading `rules` and `notify` in rowline.yml. Each error names its line."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -85,11 +86,13 @@ class _File:
         own = READY_MADE[use] if use else ("timeout",)
         self._refuse_unknown(node, (*_COMMON, *own))
         lists: dict[str, Any] = {
-            key: self._list(fields[key]) for key in ("tables", "exclude") if key in fields
+            key: self._list(fields[key], self._text)
+            for key in ("tables", "exclude")
+            if key in fields
         }
         if use == "append-only" and "tables" not in lists:
             raise self._error(node, "append-only needs tables: the ones that only ever gain rows")
-        notify = self._list(fields["notify"]) if "notify" in fields else ()
+        notify = self._list(fields["notify"], self._name) if "notify" in fields else ()
         for each in (each for each in notify if each not in destinations):
             hint = (
                 did_you_mean(each, destinations)
@@ -150,12 +153,14 @@ class _File:
         return str(node.value).strip()
 
     def _name(self, node: Any) -> str:
-        if len(name := self._text(node)) > 100 or not name.isprintable():
+        # A name is part of its alerts' ids, which must not change with the editor that saved it.
+        name = unicodedata.normalize("NFC", self._text(node))
+        if len(name) > 100 or any(unicodedata.category(each) in ("Cc", "Cs") for each in name):
             raise self._error(node, "a name must be one line of up to 100 characters")
         return name
 
-    def _list(self, node: Any) -> tuple[str, ...]:
-        values = tuple(map(self._text, node.value if node.id == "sequence" else [node]))
+    def _list(self, node: Any, read: Callable[[Any], str]) -> tuple[str, ...]:
+        values = tuple(map(read, node.value if node.id == "sequence" else [node]))
         if not values:
             raise self._error(node, "the list is empty; leave the line out, or fill it")
         if node.id == "scalar" and "," in values[0]:

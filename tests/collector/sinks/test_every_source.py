@@ -113,6 +113,7 @@ def test_datahub_has_the_lineage_of_every_source(datahub, sources):
         ("dbt", "orders", "customers"),
         ("openlineage", "orders", "Weekly revenue"),
         ("databricks", "orders", UNITY_NAME),
+        ("rowline", "orders"),  # a rule, which has tested the table
     }
 
 
