@@ -89,12 +89,15 @@ def test_serve_links_to_its_page_counts_alerts_and_outlasts_an_outage(tmp_path, 
 
 @pytest.fixture
 def audited(tmp_path):
-    """An Iceberg table with the branches `good`, `bad` and `empty`."""
+    """An Iceberg table whose first snapshot has expired, with the branches `good`, `bad` and `empty`."""
     catalog = SqlCatalog("c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"file://{tmp_path}")
     catalog.create_namespace("shop")
     table = catalog.create_table("shop.people", people(0).cast(people(1).schema).schema)
     table.append(people(400))
+    first = table.current_snapshot().snapshot_id
     table.delete("id >= 100")
+    table.append(people(1))
+    table.maintenance.expire_snapshots().by_id(first).commit()
     for name in ("good", "bad", "empty"):
         table.manage_snapshots().create_branch(table.current_snapshot().snapshot_id, name).commit()
     time.sleep(0.002)
@@ -110,7 +113,7 @@ def test_a_branch_is_gated_by_its_own_commits(audited, tmp_path):
 
     assert gate("good", "--rule", "shrink")[0] == 0
     status, text = gate("bad", "--rule", "shrink")
-    assert status == 1 and "shrank by 90%, from 100 to 10 rows" in text
+    assert status == 1 and "shrank by 89%, from 101 to 11 rows" in text
     status, text = gate("bad", "--when", "updated > 0")
     assert status == 1 and "undecided: updated is not known" in text
     assert gate("mistyped", "--rule", "shrink")[0] == gate("empty", "--rule", "shrink")[0] == 2
@@ -120,7 +123,7 @@ def test_a_gate_uses_the_store_and_leaves_it_as_it_was(audited, store, in_tmp_pa
     rowline.emit(audited, store.url, alias="hive://meta#shop.people")
     before = views(store)
     [alert] = rowline.alerts("shop.people", branch="bad", rule="shrink", store=store.url)
-    assert (alert.table, alert.rows_before) == ("shop.people", 100)
+    assert (alert.table, alert.rows_before) == ("shop.people", 101)
     [alert] = rowline.alerts(audited, branch="bad", when="deleted > 0", key="id", store=store.url)
     assert views(store) == before
     done = run(*alert.command.split()[1:], "--key", "id", "--format", "jsonl", cwd=audited)

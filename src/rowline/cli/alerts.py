@@ -93,7 +93,8 @@ def _lines(found: "list[Alert]") -> Iterator[str]:
                 continue
             later = f", as for {counted(count - 1, 'later commit')}" if count > 1 else ""
             state = f"undecided{later}: "
-        yield f"{each.rule}  {each.table}  version {each.version}  {display_time(each.committed_at)}"
+        time = display_time(each.committed_at)
+        yield f"{each.rule}  {each.table}  version {each.version}  {time}"
         yield f"    {state}{each.message}"
         if each.run:
             yield f"    by {each.job or 'a job'}, run {each.run}"

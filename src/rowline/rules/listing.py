@@ -169,10 +169,12 @@ def _of_branch(
 ) -> list[Alert]:
     """The store takes the branch's commits in a transaction that it then rolls back."""
     with reader.table.naming_errors():
-        on_main, own = deque[Commit](maxlen=_MAIN_COMMITS), []
+        on_main, own = deque[Commit](maxlen=_MAIN_COMMITS), list[bytes]()
         for entry in reader.entries(branch=branch):
             if entry.commit.branch == "main":
                 on_main.append(entry.commit)
+                # A gap before one of main's commits is in main's history, whatever its label.
+                own.clear()
             else:
                 own.append(reader.event(entry))
         if not own:
