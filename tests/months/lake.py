@@ -55,6 +55,8 @@ class Table:
             rows["changedColumns"] = counts if updated else {}
         self.rows += inserted - deleted
         self.version += 1
+        if "kind" not in more:
+            self.last_write = str(self.version)
         writer = {"engine": more.pop("engine", SPARK), "user": more.pop("user", "etl")}
         path, events = f"/{self.name}", self.lake.events
         if more.pop("stamped", False):
@@ -139,7 +141,7 @@ class Lake:
         incident, missed = None, 0
         for time in times:
             if start is not None and start <= time and (not missed or time < start + length):
-                incident = incident or self.plant("stall", "late", own, str(own.version))
+                incident = incident or self.plant("stall", "late", own, own.last_write)
                 missed += 1
                 continue
             following = str(own.version + 1)

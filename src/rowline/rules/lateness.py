@@ -44,7 +44,8 @@ def limit_after(rule: Rule, times: Sequence[int]) -> Limit | None:
         return Limit(rule.after, f"the limit is {duration(rule.after)}")
     last, least = times[-1], least_limit(rule, times)
     times = times[bisect_left(times, last - _LOOKBACK) :]
-    if last - times[0] >= 2 * WEEK and _keeps_a_schedule(times):
+    # The fifteenth day's write may come earlier in the day than the first one's did.
+    if last - times[0] >= 2 * WEEK - DAY and _keeps_a_schedule(times):
         moments = (last - n * WEEK for n in range(1, _WEEKS + 1))
         usual = max(pause for each in moments for pause in _pauses_around(times, each))
         reason = f"at this time of the week it has paused for {duration(usual)} at most"
