@@ -171,6 +171,12 @@ def test_a_commit_is_far_from_its_jobs_usual_size(said):
     }
 
 
+def test_one_catch_up_of_a_stream_does_not_make_the_next_flood_usual(said):
+    sizes = [*[1000] * 120, 30_000, 1000, 30_000, 30_000]
+    batches = (counted("/t", n, n * 60, inserted=size) for n, size in enumerate(sizes))
+    assert said("unusual-size", *batches).keys() == {"120", "122"}
+
+
 def test_a_table_is_late_by_a_stated_limit(said):
     """A compaction is no sign of life, and a dropped table is not late."""
     writes = [counted("/t", n, hour * HOUR) for n, hour in enumerate((0, 1, 4, 5))]

@@ -1,5 +1,6 @@
 """The ready-made rules that judge one commit. Each returns None for a plain no."""
 
+from bisect import insort
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -200,17 +201,17 @@ def unusual_size(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
         is_large = size > max(rule.factor * high, high + _FEW_ROWS_APART)
         return is_large or size < min(low / rule.factor, low - _FEW_ROWS_APART)
 
-    earlier, sizes = _earlier_sizes(commit, past), []
+    earlier, sizes = _earlier_sizes(commit, past), list[int]()
     for each in islice(earlier, _SIZE_COMMITS):
-        sizes.append(each)
-        if not is_outside(min(sizes), max(sizes)):
+        insort(sizes, each)
+        if len(sizes) > 1 and not is_outside(sizes[1], sizes[-2]):
             return None
     if len(sizes) < _SIZE_COMMITS:
         return None
     # One catch-up after an outage must not widen the usual range for a week.
     ranked = sorted([*sizes, *earlier])
     extreme = len(ranked) // 100
-    low, high = min(ranked[extreme], *sizes), max(ranked[-1 - extreme], *sizes)
+    low, high = min(ranked[extreme], sizes[1]), max(ranked[-1 - extreme], sizes[-2])
     if not is_outside(low, high):
         return None
     whose = f"of {commit.job_name}" if commit.job_name else "with no known job"

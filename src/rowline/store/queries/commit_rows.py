@@ -98,7 +98,7 @@ def _rows(session: Session, condition: str, **parameters: Any) -> list[CommitRow
 
 
 class Past:
-    """What came before some commits. Most questions are settled by the commit just before."""
+    """What came before some commits. Most questions are settled by the two just before."""
 
     def __init__(self, session: Session, commits: Sequence[CommitRow]) -> None:
         self.session = session
@@ -157,6 +157,8 @@ class Past:
     def _links(self) -> dict[str, str | None]:
         if self._previous is None:
             self._previous = dict(self.session.rows(_PREVIOUS, ids=self._ids))
+            if further := set(filter(None, self._previous.values())) - self._previous.keys():
+                self._previous.update(map(tuple, self.session.rows(_PREVIOUS, ids=further)))
             missing = set(filter(None, self._previous.values())) - self._rows.keys()
             self._rows |= {each.id: each for each in by_id(self.session, missing)}
         return self._previous
