@@ -189,7 +189,9 @@ def test_a_table_is_late_by_a_stated_limit(said):
 def test_a_weekend_is_not_late_and_a_missed_tuesday_is(said):
     """The month begins on a Sunday, so day 23 is a Tuesday."""
     days = [day for day in range(27) if day % 7 not in (0, 6) and day != 23]
-    found = said("late", *(counted("/t", d, d * DAY + 6 * HOUR) for d in days), now=29 * DAY)
+    # A retry on an earlier Monday does not make its weekend pass for a Monday's pause.
+    writes = (counted("/t", d, d * DAY + (9 if d == 15 else 6) * HOUR) for d in days)
+    found = said("late", *writes, now=29 * DAY)
     assert found == {
         "22": "no write was reported for 30.5 hours after 2026-03-23 06:00:00 UTC; "
         "at this time of the week it has paused for 24 hours at most"

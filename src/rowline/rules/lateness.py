@@ -45,9 +45,9 @@ def limit_after(rule: Rule, times: Sequence[int]) -> Limit | None:
     last, least = times[-1], least_limit(rule, times)
     times = times[bisect_left(times, last - _LOOKBACK) :]
     # The fifteenth day's write may come earlier in the day than the first one's did.
-    if last - times[0] >= 2 * WEEK - DAY and _keeps_a_schedule(times):
-        moments = (last - n * WEEK for n in range(1, _WEEKS + 1))
-        usual = max(pause for each in moments for pause in _pauses_around(times, each))
+    if last - times[0] >= 2 * WEEK - DAY and _keeps_a_schedule(times, slack := _slack(times)):
+        moments, about = (last - n * WEEK for n in range(1, _WEEKS + 1)), max(_ABOUT, slack)
+        usual = max(pause for each in moments for pause in _pauses_around(times, each, about))
         reason = f"at this time of the week it has paused for {duration(usual)} at most"
         return Limit(max(_with_margin(usual), least), reason)
     if last - times[0] <= WEEK or len(times) <= _FEWEST_PAUSES:
@@ -57,20 +57,24 @@ def limit_after(rule: Rule, times: Sequence[int]) -> Limit | None:
     return Limit(max(2 * longest + _GRACE, least), reason)
 
 
-def _keeps_a_schedule(times: Sequence[int]) -> bool:
+def _slack(times: Sequence[int]) -> int:
+    """How far a write may be from its time, and still be that scheduled write."""
+    return max(5 * MINUTE, round(0.25 * median(b - a for a, b in pairwise(times))))
+
+
+def _keeps_a_schedule(times: Sequence[int], slack: int) -> bool:
     """Whether nearly all writes of the last week came when one had come a week before."""
     start = bisect_right(times, times[-1] - WEEK)
-    tolerance = max(5 * MINUTE, round(0.25 * median(b - a for a, b in pairwise(times))))
 
     def had_one(time: int) -> bool:
-        return bisect_left(times, time - tolerance) < bisect_right(times, time + tolerance)
+        return bisect_left(times, time - slack) < bisect_right(times, time + slack)
 
     return sum(had_one(each - WEEK) for each in times[start:]) >= 0.95 * (len(times) - start)
 
 
-def _pauses_around(times: Sequence[int], moment: int) -> Iterator[int]:
+def _pauses_around(times: Sequence[int], moment: int, about: int) -> Iterator[int]:
     """The pauses that began at about the moment, or else the one that was under way then."""
-    first, end = bisect_left(times, moment - _ABOUT), bisect_right(times, moment + _ABOUT)
+    first, end = bisect_left(times, moment - about), bisect_right(times, moment + about)
     return (b - a for a, b in pairwise(times[max(min(first, end - 1), 0) : end + 1]))
 
 
