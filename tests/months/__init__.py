@@ -1,4 +1,4 @@
 """A generated month of a lake's ordinary history, with planted incidents, to judge rules by.
 
-PYTHONPATH=tests python -m months --seed 1 --months 20
+PYTHONPATH=tests python -m months --seed 401 --months 20
 """
