@@ -89,7 +89,7 @@ def test_serve_links_to_its_page_counts_alerts_and_outlasts_an_outage(tmp_path, 
 
 @pytest.fixture
 def audited(tmp_path):
-    """An Iceberg table whose first snapshot has expired, with the branches `good`, `bad` and `empty`."""
+    """An Iceberg table with an expired snapshot, and the branches `good`, `bad` and `empty`."""
     catalog = SqlCatalog("c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"file://{tmp_path}")
     catalog.create_namespace("shop")
     table = catalog.create_table("shop.people", people(0).cast(people(1).schema).schema)

@@ -99,4 +99,4 @@ def _lines(found: "list[Alert]") -> Iterator[str]:
         if each.run:
             yield f"    by {each.job or 'a job'}, run {each.run}"
         if each.status == "fired":
-            yield f"    {each.command}"
+            yield f"    next: {each.command}"
