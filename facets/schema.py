@@ -97,3 +97,14 @@ def _changes(before: Schema, after: Schema, prefix: str) -> Iterator[SchemaChang
 
 def _nullability(field: Field) -> str:
     return "required" if field.required else "optional"
+
+
+def describe_schema_change(change: SchemaChange) -> str:
+    column, before, after = change.column, change.before, change.after
+    if change.change == "add":
+        return f"column {column} added ({after})"
+    if change.change == "drop":
+        return f"column {column} dropped"
+    if change.change == "rename":
+        return f"column {column} renamed from {before}"
+    return f"column {column} changed from {before} to {after}"

@@ -24,7 +24,7 @@ from rowline.emitters.protocol.emitter import (
 from rowline.emitters.protocol.span import Span
 from rowline.emitters.protocol.versions import versions_of
 from rowline.emitters.storage import Storage, typed_location
-from rowline.emitters.tables import backfill
+from rowline.emitters.tables import backfill, gate
 from rowline.emitters.tables.handles import Handle, read_handle
 from rowline.facets.commit import Commit
 
@@ -50,6 +50,7 @@ class Table:
             handle = Handle(typed_location(given), {}) if isinstance(given, str) else given
         self.location, self.name = handle.location, handle.name
         self._label = str(given) if self.listed else self.name or self.location
+        gate.require_permission(min((each.root(self.location) for each in installed()), key=len))
         with self.naming_errors():
             found = detect(self.location, allow_roots, handle.storage_options)
         if found is None:

@@ -6,11 +6,8 @@ from typing import TYPE_CHECKING
 from rowline._api import emit, events, log, send
 from rowline._core.errors import RowlineError
 from rowline._version import __version__
-from rowline.audit.api import changes, trace
-from rowline.audit.locate.api import locate
-from rowline.audit.verbs import blame, diff, revert, scan
-from rowline.audit.why.api import why
-from rowline.rules.api import alerts
+from rowline.audit.verbs import revert, scan
+from rowline.questions.functions import alerts, blame, changes, diff, locate, trace, why
 
 __all__ = [
     "RowlineError",

@@ -21,6 +21,7 @@ import rowline.plugins
 from rowline._api.authors import LoggedCommit
 from rowline._runs import Run
 from rowline._runs.stamp import Stamp
+from rowline.assistant.tools import TOOLS
 from rowline.cli import app
 from rowline.facets import alerts, commit, schema
 from rowline.rules.reading import READY_MADE
@@ -132,12 +133,18 @@ def commands(command=None, name="rowline"):
 def server():
     document = openapi.document()
     for path, methods in document["paths"].items():
-        yield f"GET {path}"
-        yield from (f"GET {path}?{each['name']}" for each in methods["get"]["parameters"])
+        if "get" in methods:
+            yield f"GET {path}"
+            yield from (f"GET {path}?{each['name']}" for each in methods["get"]["parameters"])
+        else:
+            body = methods["post"]["requestBody"]["content"]["application/json"]["schema"]
+            yield from (f"POST {path} {name}" for name in body["properties"])
+    for name, tool in TOOLS.items():
+        yield from (f"tool {name} {field}" for field in tool.__struct_encode_fields__)
     with tempfile.TemporaryDirectory() as state, serving(Path(state), "--watch", LAKE) as url:
         for path in ("/", "/healthz", "/readyz", "/metrics", "/api/v1/openapi.json"):
             yield from [f"GET {path}"] if fetch(url + path).status == 200 else []
-        for path in ("/api/v1/lineage", "/api/v1/lineage/batch"):
+        for path in ("/api/v1/lineage", "/api/v1/lineage/batch", "/mcp"):
             yield from [f"POST {path}"] if fetch(url + path).status == 405 else []
         metrics = fetch(f"{url}/metrics").data.decode()
     names = re.findall(r"^# TYPE (rowline_\w+)", metrics, re.MULTILINE)

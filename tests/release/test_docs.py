@@ -28,7 +28,7 @@ ROOT = typer.main.get_command(app)
 
 _NEEDS_MORE = re.compile(
     r"kafka:|unity|prod\.|rowline (dbt|flush|dlq (show|drop))|lake/delta|--engine|--host"
-    r"|monday|\./orders|shop\.|demo --port"
+    r"|monday|\./orders|https://|demo --port"
 )
 _COMMAND = re.compile(r"^(?:    |\$ )((?:[A-Z_]+=(?:'.*'|\S+) )*rowline [a-z-].*)", re.MULTILINE)
 

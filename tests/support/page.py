@@ -10,7 +10,7 @@ import urllib3
 
 from support.command import ROWLINE
 
-READ = "read-token"
+READ, VALUES = "read-token", "values-token"
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 
 import jsonschema
 import pytest
@@ -20,8 +21,9 @@ def test_every_answer_fits_the_openapi_document(demo):
     document = fetch(f"{demo}/api/v1/openapi.json").json()
     run_id = fetch(f"{demo}/api/v1/runs", of="orders").json()["items"][0]["id"]
     values = {"table": "customer_value", "of": "orders", "tag": "pii", "id": run_id}
-    assert len(document["paths"]) == 13
-    for path, item in document["paths"].items():
+    lookups = {path: item for path, item in document["paths"].items() if "get" in item}
+    assert len(lookups) == 13
+    for path, item in lookups.items():
         names = {each["name"] for each in item["get"]["parameters"]}
         response = fetch(demo + path, **{name: values[name] for name in names & values.keys()})
         answer = response.json()
@@ -78,8 +80,10 @@ def test_the_read_token_guards_everything(guarded):
     paths = fetch(f"{guarded}/api/v1/openapi.json", bearer(READ)).json()["paths"]
     for path in ("/", "/page/drawing", "/api/v1/openapi.json", *paths):
         tries = (None, bearer("wrong"), {"Cookie": f"rowline_read={READ}"}, bearer("write-token"))
-        assert [fetch(guarded + path, each).status for each in tries] == [401, 401, 401, 403], path
-        assert fetch(guarded + path, bearer(READ)).status in (200, 400)
+        [method] = paths.get(path, ["get"])
+        ask = partial(urllib3.request, method.upper(), guarded + path)
+        assert [ask(headers=each).status for each in tries] == [401, 401, 401, 403], path
+        assert ask(headers=bearer(READ)).status in (200, 400, 404)
 
 
 def test_the_cookie_reads_and_cannot_write(guarded):

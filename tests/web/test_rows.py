@@ -10,11 +10,10 @@ import rowline
 from support.audit import people
 from support.command import LAKE, run
 from support.lineage import NASTY
-from support.page import READ, fetch, serving
+from support.page import READ, VALUES, fetch, serving
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright for Python").expect
 
-VALUES = "values-token"
 LONG = 2**63 - 1
 
 
@@ -31,8 +30,8 @@ def served(tmp_path_factory):
         yield url, state
 
 
-def ask(url, token, **question):
-    headers = {"Authorization": f"Bearer {token}"}
+def ask(url, token, read=READ, **question):
+    headers = {"Authorization": f"Bearer {read}", "Rowline-Values-Token": token}
     return urllib3.request(
         "POST", f"{url}/page/rows", body=json.dumps(question), headers=headers, timeout=300
     )
@@ -41,10 +40,11 @@ def ask(url, token, **question):
 def test_values_need_their_own_token_and_a_named_table(served, guarded):
     url, state = served
     question = {"table": "people", "where": ["name=Ada"]}
-    assert len(ask(url, VALUES, **question).json()["records"]) == 2
+    assert ask(url, VALUES, **question).data.count(b'{"record":') == 2
+    assert ask(url, VALUES, read=VALUES, **question).status == 401
     assert [ask(url, token, **question).status for token in (READ, "", "wrong")] == [401] * 3
     for table in ("customers", str(LAKE / "customers"), f"{state}/people/../people/..", ""):
-        assert ask(url, VALUES, table=table, where=["id=1"]).status == 404
+        assert ask(url, VALUES, table=table, where=["id=1"]).status in (403, 404)
     assert ask(url, VALUES, table="people", where=["id=x"]).status == 400
     assert ask(url, VALUES, table="people", where=["x" * 70_000]).status == 413
     assert fetch(f"{url}/api/v1/tables", {"Authorization": f"Bearer {VALUES}"}).status == 401
@@ -80,3 +80,6 @@ def test_a_rows_history_in_the_browser(page, served):
     expect(page.locator("del")).to_have_text(['"Ada"', str(LONG)])
     expect(page.locator("tr:last-child ins")).to_have_text([f'"{NASTY[0]}"', str(LONG - 1)])
     assert str(LONG) not in page.url
+
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Read token")).to_be_visible()

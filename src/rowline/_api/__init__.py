@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
+from rowline._api.names import open_by_any_name
 from rowline._core.arguments import (
     Location,
     Pairing,
@@ -37,9 +38,6 @@ class HistoryOptions(TypedDict, total=False):
     by: Pairing | None
     branch: str | None
     allow_root: Location | Sequence[Location]
-
-
-class LogOptions(HistoryOptions, total=False):
     state: Location
     store: str | None
 
@@ -51,14 +49,14 @@ class EventOptions(HistoryOptions, total=False):
     engine: Literal["local", "spark"]
 
 
-def log(table: TableArgument, **options: Unpack[LogOptions]) -> Iterator[LoggedCommit]:
+def log(table: TableArgument, **options: Unpack[HistoryOptions]) -> Iterator[LoggedCommit]:
     """The table's commits, oldest first, each with its run and with what it did to the rows.
 
     `from_` and `to` are inclusive, and take a version or a time. `key` names the columns that
     identify a row where the table has no row ids, or with `by="key"` everywhere. Runs come from the
     store, or else from stamps.
     """
-    commits = open_history(table, checked_options(options, LogOptions))[1]
+    commits = open_history(table, checked_options(options, HistoryOptions))[1]
     store, state = options.get("store"), options.get("state")
     # Only the runs depend on the settings and the store, so neither may stop the log.
     try:
@@ -93,7 +91,7 @@ def open_history(
         options.get("branch"),
     )
     opened, by_key = (
-        open_table(table, options.get("allow_root")),
+        open_table(table, options),
         pairing(options.get("by")) == "key",
     )
     return opened, opened.commits(span, as_list(options.get("key")), engine, by_key=by_key)
@@ -160,9 +158,10 @@ def open_events(
     return opened, history_events(commits, namespace=namespace, aliases=aliases, save=save)
 
 
-def open_table(table: TableArgument, allow_root: Location | Sequence[Location] | None) -> Table:
+def open_table(table: TableArgument, options: Mapping[str, Any]) -> Table:
+    """Of the options, it takes `allow_root`, and for a name `store` and `state`."""
     from rowline.emitters.storage import typed_location
     from rowline.emitters.tables.table import Table
 
-    roots = [typed_location(root) for root in as_list(allow_root)]
-    return Table(table, roots)
+    roots = [typed_location(root) for root in as_list(options.get("allow_root"))]
+    return open_by_any_name(lambda each: Table(each, roots), table, options)

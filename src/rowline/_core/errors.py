@@ -18,6 +18,14 @@ class NoSuchTableError(RowlineError):
     """The location could be read, and holds no table of any installed format."""
 
 
+class NotFoundError(RowlineError):
+    """The store knows no such table, column, commit or run."""
+
+
+class ForbiddenError(RowlineError):
+    """The server does not show this to its reader."""
+
+
 class NoSuchVersionError(RowlineError):
     """The table's history has no such version, or no longer."""
 

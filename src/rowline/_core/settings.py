@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Collection
+from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
@@ -14,16 +15,16 @@ from rowline._core.text import did_you_mean
 
 DEFAULT_STATE = Path(".rowline")
 # The Python API cannot ask the commands for their names. A test keeps these lists equal to them.
-OPTIONS = """after alert-wait alias allow-root anchor artifacts as-of at base branch by capture
-    capture-days changed column columns count-columns cursor cursors depth downstream dry-run engine
-    evidence exclude exit-code format from head host include instead-of interval keep-days key
-    log-level mask-sql max-queue-size metrics-port namespace net no-auth no-lineage older-than once
-    out page-url port query-timeout queue read-token-file replay-timeout row-id rule run shard
-    show-values since sink skip-ended state store summary table table-alias table-key tag timeout
-    tls-cert tls-key to until values-token-file warehouse watch when where where-file
-    write-token-file"""
+OPTIONS = """access-file after alert-wait alias allow-root anchor artifacts as-of at base branch by
+    capture capture-days changed column columns count-columns cursor cursors depth downstream
+    dry-run engine evidence exclude exit-code format from head host include instead-of interval
+    keep-days key log-level mask-sql max-queue-size metrics-port namespace net no-auth no-lineage
+    older-than once out page-url port query-memory query-timeout queue read-token-file
+    replay-timeout row-id rule run server shard show-values since sink skip-ended state store
+    summary table table-alias table-key tag timeout tls-cert tls-key to until values-token-file
+    warehouse watch when where where-file write-token-file"""
 COMMANDS = """alerts backup blame changes check dbt declare demo diff dlq doctor downstream drop
-    emit erase flush forget forward graph impact import list locate log migration-order prune
+    emit erase flush forget forward graph impact import list locate log mcp migration-order prune
     rebuild replay report resend restore revert send serve show sql status tables tagged trace
     upstream verify watch why"""
 
@@ -35,7 +36,7 @@ _OTHER_VARIABLES = ("ROWLINE_CONFIG", *_TOKENS)
 # The test suite's switches, and what Kubernetes sets for a Service whose name starts with rowline.
 _NOT_OURS = re.compile(r"ROWLINE_TEST_|.*_SERVICE_(HOST|PORT)|.*_PORT_\d+_(TCP|UDP)")
 # What the audit's functions take from the settings. The range of commits is always the caller's.
-_SINGLE, _REPEATED = ("state", "store", "evidence", "by"), ("allow_root", "key")
+_SINGLE, _REPEATED = ("state", "store", "evidence", "by", "server"), ("allow_root", "key")
 
 Section = tuple[str, ...]
 """A command, such as ("dlq", "list"). The top of the file is ()."""
@@ -86,6 +87,12 @@ class Settings:
         except RowlineError as error:
             self.file_error = error
         self._read_variables()
+
+    def of_command(self, command: str, /, **arguments: object) -> Self:
+        """The same file and variables, as they hold for another command."""
+        other = copy(self)
+        other._command, other._arguments = (command,), arguments
+        return other
 
     def checked(self) -> Self:
         """Raise if the file cannot be read. A bad name is only logged, so that programs go on."""

@@ -1,11 +1,12 @@
-"""`rowline.changes` and `rowline.trace`. Their arguments are named as the commands' options are."""
+"""Opens a table's history, its changes and its traces, by the options of a command."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
+from rowline._api.names import open_by_any_name
 from rowline._core.arguments import (
     Location,
     Pairing,
@@ -17,7 +18,7 @@ from rowline._core.arguments import (
     pairing,
 )
 from rowline._core.errors import RowlineError
-from rowline._core.settings import DEFAULT_STATE, with_settings
+from rowline._core.settings import DEFAULT_STATE
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,13 +33,13 @@ if TYPE_CHECKING:
 class SourceOptions(TypedDict, total=False):
     allow_root: Location | Sequence[Location]
     state: Location
+    store: str | None
     evidence: Location | None
 
 
 class PairingOptions(SourceOptions, total=False):
     key: str | Sequence[str]
     by: Pairing | None
-    store: str | None
 
 
 class AuditOptions(PairingOptions, total=False):
@@ -61,37 +62,8 @@ class ChangesOptions(RangeOptions, total=False):
 
 class Changes(NamedTuple):
     records: RecordStream
-    move_cursor: Callable[[], None]
-    """Call it once all the records are safe with their consumer."""
-
-
-def changes(table: TableArgument, **options: Unpack[ChangesOptions]) -> pa.RecordBatchReader:
-    """Return each insert, update and delete in a range of commits, with the row before and after.
-
-    Where the changes are not known, a record's `change` is "gap", and its `reason` says why.
-    A `cursor` file moves on once the last batch has been read, unless there was a gap.
-    """
-    records, move_cursor = open_changes(table, with_settings("changes", options, ChangesOptions))
-
-    def tables() -> Iterator[pa.Table]:
-        yield from records.tables
-        move_cursor()
-
-    return records._replace(tables=tables()).reader()
-
-
-def trace(
-    table: TableArgument,
-    where: Where | None = None,
-    *,
-    row_id: int | Sequence[int] | None = None,
-    **options: Unpack[AuditOptions],
-) -> pa.Table:
-    """Return every change to the rows that ever matched `where`, or that have these row ids."""
-    options = with_settings("trace", options, AuditOptions)
-    history = open_history(table, options, statistics=True)
-    with open_tracer(history, where, row_id, options) as tracer:
-        return tracer.run()
+    end: Callable[[], str]
+    """The position after the last record."""
 
 
 def open_table(table: TableArgument, options: SourceOptions) -> AuditedTable:
@@ -101,7 +73,7 @@ def open_table(table: TableArgument, options: SourceOptions) -> AuditedTable:
 
     roots = [typed_location(root) for root in as_list(options.get("allow_root"))]
     evidence = evidence_location(options.get("evidence"), state_folder(options))
-    return AuditedTable(table, roots, evidence)
+    return open_by_any_name(lambda each: AuditedTable(each, roots, evidence), table, options)
 
 
 def open_history(
@@ -141,12 +113,10 @@ def open_changes(
     from rowline.audit.selection import Selection
     from rowline.audit.stream import RecordStream
 
-    file, after, start = options.get("cursor"), options.get("after"), options.get("from_")
-    if after and (file or start is not None):
-        raise RowlineError("--after says where to begin, so leave out --cursor and --from")
-    cursor = positions.CursorFile(file) if file else None
-    stored = cursor.read() if cursor else None
-    position = positions.Position.parse(after, "--after") if after else stored
+    after, start = options.get("after"), options.get("from_")
+    if after and start is not None:
+        raise RowlineError("--after says where to begin, so leave out --from")
+    position = positions.Position.parse(after, "--after") if after else None
     history = open_history(table, options, start, options.get("to"), position=position)
     first = positions.first_index(history, position)
     with history.audited.naming_errors():
@@ -156,23 +126,19 @@ def open_changes(
         key = history.shown_key(as_list(options.get("key")))
     schema, tables = open_feed(history, options, progress, first)
 
-    is_whole = True
-
     def records() -> Iterator[pa.Table]:
-        nonlocal is_whole
         whole_from = first if options.get("net") else None
-        for each in positions.with_positions(history, map(selection.rows, tables), whole_from):
-            is_whole = is_whole and "gap" not in each["change"].unique().to_pylist()
-            yield selection.project(each)
+        placed = positions.with_positions(history, map(selection.rows, tables), whole_from)
+        return map(selection.project, placed)
 
-    def move_cursor() -> None:
-        if cursor and is_whole and (history.steps[first:] or not stored):
-            cursor.write(positions.position_at_end(history))
+    def end() -> str:
+        has_moved = history.steps[first:] or not position
+        return str(positions.position_at_end(history) if has_moved else position)
 
     schema = selection.project(schema.empty_table()).schema.append(
         pa.field("position", pa.string())
     )
-    return Changes(RecordStream(schema, records(), selection.columns, key), move_cursor)
+    return Changes(RecordStream(schema, records(), selection.columns, key), end)
 
 
 def open_feed(

@@ -52,8 +52,9 @@ class CursorFile:
         text = self._path.read_text(encoding="utf-8-sig", errors="replace")
         return Position.parse(text, f"what {self._path} holds")
 
-    def write(self, position: Position) -> None:
-        write_durably(str(self._path), f"{position}\n".encode())
+    def write(self, position: str) -> None:
+        if position != str(self.read()):
+            write_durably(str(self._path), f"{position}\n".encode())
 
 
 def resume(audited: AuditedTable, position: Position, span: Span) -> History:

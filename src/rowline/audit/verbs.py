@@ -1,10 +1,10 @@
-"""git's verbs for rows: `rowline.scan`, `diff`, `blame` and `revert`."""
+"""git's verbs for rows: scan, diff, blame and revert."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from rowline import _api
 from rowline._core.arguments import (
@@ -38,6 +38,8 @@ class ScanOptions(TypedDict, total=False):
     columns: str | Sequence[str]
     where: Where | None
     allow_root: Location | Sequence[Location]
+    state: Location
+    store: str | None
 
 
 class DiffOptions(TypedDict, total=False):
@@ -47,6 +49,8 @@ class DiffOptions(TypedDict, total=False):
     by: Pairing | None
     columns: str | Sequence[str]
     allow_root: Location | Sequence[Location]
+    state: Location
+    store: str | None
 
 
 class BlameOptions(api.PairingOptions, total=False):
@@ -69,7 +73,7 @@ def scan(table: TableArgument, **options: Unpack[ScanOptions]) -> pa.RecordBatch
     from rowline.rows.scan import TableScan
 
     options = with_settings("scan", options, ScanOptions)
-    opened = _api.open_table(table, options.get("allow_root"))
+    opened = _api.open_table(table, options)
     with opened.naming_errors():
         found = TableScan(opened, as_ref(options.get("at")), options.get("where"))
         schema, batches = found.batches(as_list(options.get("columns")))
@@ -79,50 +83,6 @@ def scan(table: TableArgument, **options: Unpack[ScanOptions]) -> pa.RecordBatch
             yield from batches
 
     return pa.RecordBatchReader.from_batches(schema, named())
-
-
-@overload
-def diff(
-    table: TableArgument,
-    other: TableArgument | None = None,
-    *,
-    summary: Literal[False] = False,
-    **options: Unpack[DiffOptions],
-) -> pa.RecordBatchReader: ...
-
-
-@overload
-def diff(
-    table: TableArgument,
-    other: TableArgument | None = None,
-    *,
-    summary: Literal[True],
-    **options: Unpack[DiffOptions],
-) -> dict[str, Any]: ...
-
-
-def diff(
-    table: TableArgument,
-    other: TableArgument | None = None,
-    *,
-    summary: bool = False,
-    **options: Unpack[DiffOptions],
-) -> pa.RecordBatchReader | dict[str, Any]:
-    """Return the rows in which two versions or two tables differ; with `summary`, their counts."""
-    difference, records = open_diff(table, other, with_settings("diff", options, DiffOptions))
-    if summary:
-        from rowline.audit.formats import as_json
-
-        return next(as_json(difference.summary(records), ()))
-    return records.reader()
-
-
-def blame(table: TableArgument, **options: Unpack[BlameOptions]) -> pa.RecordBatchReader:
-    """Return each live row with the commit and the run that last changed it.
-
-    Where that is not known, a record's `change` is "present", and its `reason` says why.
-    """
-    return open_blame(table, with_settings("blame", options, BlameOptions))[1].reader()
 
 
 def revert(table: TableArgument, **options: Unpack[RevertOptions]) -> pa.RecordBatchReader:
@@ -138,8 +98,11 @@ def open_diff(
 ) -> tuple[Difference, RecordStream]:
     from rowline.audit.difference import Difference
 
-    roots, by = options.get("allow_root"), pairing(options.get("by"))
-    tables = _api.open_table(table, roots), None if other is None else _api.open_table(other, roots)
+    by = pairing(options.get("by"))
+    tables = (
+        _api.open_table(table, options),
+        None if other is None else _api.open_table(other, options),
+    )
     difference = Difference(*tables, as_ref(options.get("base")), as_ref(options.get("head")))
     key, columns = as_list(options.get("key")), as_list(options.get("columns"))
     return difference, difference.records(key, by, columns)

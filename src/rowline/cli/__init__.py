@@ -30,6 +30,7 @@ from rowline.cli.alerts import alerts
 from rowline.cli.backup import backup, restore
 from rowline.cli.defaults import apply_settings
 from rowline.cli.locate import erase, locate
+from rowline.cli.mcp import mcp
 from rowline.cli.options import group_options, with_option_groups
 from rowline.cli.prune import prune
 from rowline.cli.why import why
@@ -52,7 +53,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     ],
     "Query the lineage store": [
         *(lineage.upstream, lineage.downstream, lineage.impact, lineage.tagged),
-        *(lineage.migration_order, lineage.tables, lineage.graph, lineage.sql),
+        *(lineage.migration_order, lineage.tables, lineage.graph, lineage.sql, mcp),
     ],
     "Operate and maintain": [
         *(check.check, operations.status, operations.flush, operations.resend),

@@ -15,7 +15,6 @@ from rowline.cli import options
 from rowline.cli.defaults import command_settings
 from rowline.cli.output import write_json
 from rowline.cli.progress import spinner
-from rowline.rules.options import AlertOptions
 
 if TYPE_CHECKING:
     from rowline.facets.alerts import Alert
@@ -49,20 +48,26 @@ def alerts(
     allow_root: options.AllowRoot = None,
     state: options.State = DEFAULT_STATE,
     store: options.Store = None,
+    server: options.Server = None,
     form: options.OutputFormat = options.Format.table,
 ) -> None:
     """List what the rules say of past commits, or of a branch. It notifies nobody.
 
     Example: rowline alerts --rule shrink --since 2026-03-01
     """
-    from rowline.rules.listing import list_alerts
+    from rowline.questions.asking import ask
+    from rowline.questions.lineage import Alerts, alerts_of
 
-    settings = command_settings(context, key=key, allow_root=allow_root, state=state, store=store)
-    given = AlertOptions(since=since, rule=rule or (), when=when, branch=branch)
-    notices: list[str] = []
+    question = {"table": table, "since": since, "rule": rule, "when": when, "branch": branch}
+    where = {"allow_root": allow_root, "state": state, "store": store, "server": server}
     try:
-        with spinner("Checking"):
-            found = list_alerts(table, settings, given, notices.append)
+        with (
+            spinner("Checking"),
+            ask(
+                Alerts, {**question, **where, "key": key}, settings=command_settings(context)
+            ) as answer,
+        ):
+            found, notices = alerts_of(answer), answer.ending().notices
     except RowlineError as error:
         if not exit_code:
             raise

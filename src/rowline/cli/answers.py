@@ -73,13 +73,9 @@ def print_answers(
 
 def print_rows(result: "Rows", form: RowFormat) -> None:
     from rowline.store import export
+    from rowline.store.records import unique_names
 
-    # A query may give two columns one name, and neither may be lost.
-    header: list[str] = []
-    for name in result.columns:
-        while name in header:
-            name += "_"
-        header.append(name)
+    header = unique_names(result.columns)
     rows = [[_json_value(value) for value in row] for row in result.rows]
     records = [dict(zip(header, row, strict=True)) for row in rows]
     if form == "csv":

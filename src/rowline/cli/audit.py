@@ -11,6 +11,7 @@ from rowline.audit import api
 from rowline.cli import options
 from rowline.cli.output import refuse_terminal, sync_output, write_json
 from rowline.cli.progress import commit_progress
+from rowline.questions.options import ChangesOptions, TraceOptions
 
 if TYPE_CHECKING:
     from rowline.evidence.verify import Verification
@@ -25,7 +26,7 @@ RowId = Annotated[list[int] | None, typer.Option(metavar="N", help="The row's id
 
 def trace(
     table: options.Table,
-    given: api.AuditOptions,
+    given: TraceOptions,
     where: Where = None,
     row_id: RowId = None,
     format: options.RowFormat = options.AuditFormat.table,
@@ -34,51 +35,49 @@ def trace(
 
     Example: rowline trace ./lake/customers --where customer_id=42
     """
-    from rowline.audit.stream import RecordStream
-    from rowline.cli.rows import gap_reasons, show_trace, write_records
+    from rowline.cli.rows import show_trace, write_records
+    from rowline.questions.asking import ask
+    from rowline.questions.rows import Trace
 
     refuse_terminal(format)
-    history = api.open_history(table, given, statistics=True)
-    with (
-        commit_progress() as progress,
-        api.open_tracer(history, where, row_id, given, progress) as tracer,
-    ):
-        records = tracer.run()
-    gaps = gap_reasons(records)
-    if format is options.AuditFormat.table:
-        show_trace(records, history, history.shown_key(given.get("key") or ()))
-        if len(records) == len(gaps):
-            typer.echo(f"No such row in {'the rest of ' if gaps else ''}the history.", err=True)
-    else:
-        write_records(RecordStream(records.schema, [records], history.columns.all), format)
-        if gaps:
-            typer.echo(printable(f"rowline: not known, {first_of(gaps)}"), err=True)
-    if notice := tracer.authors.notice():
+    question = {**given, "table": table, "where": where, "row_id": row_id}
+    with commit_progress() as progress, ask(Trace, question, progress) as answer:
+        records = answer.records._replace(tables=list(answer.records.tables))
+        ending = answer.ending()
+    if format is not options.AuditFormat.table:
+        write_records(records, format)
+        if ending.gaps:
+            typer.echo(printable(f"rowline: not known, {first_of(ending.gaps)}"), err=True)
+    elif not show_trace(records, ending.lines):
+        typer.echo(f"No such row in {'the rest of ' if ending.gaps else ''}the history.", err=True)
+    for notice in ending.notices:
         typer.echo(printable(f"rowline: {notice}"), err=True)
 
 
 def changes(
     table: options.Table,
-    given: api.ChangesOptions,
+    given: ChangesOptions,
     format: options.RowFormat = options.AuditFormat.table,
 ) -> None:
     """Show the rows that a range of commits, or one run, inserted, updated and deleted.
 
     Example: rowline changes ./lake/orders --from 2026-03-01 --net --format csv > changes.csv
     """
-    from rowline.cli.rows import gap_reasons, write_records
+    from rowline.cli.rows import write_records
+    from rowline.questions.asking import ask_changes
 
     refuse_terminal(format)
-    gaps: list[str] = []
-    with commit_progress(printing=True) as progress:
-        feed = api.open_changes(table, given, progress)
-        count = write_records(feed.records, format, lambda each: gaps.extend(gap_reasons(each)))
-    if gaps:
+    with (
+        commit_progress(printing=True) as progress,
+        ask_changes({**given, "table": table}, progress) as (answer, move_cursor),
+    ):
+        count, ending = write_records(answer.records, format), answer.ending()
+    if ending.gaps:
         stays = "; the cursor has not moved" if given.get("cursor") else ""
-        raise RowlineError(f"the changes are incomplete: {first_of(gaps)}{stays}")
+        raise RowlineError(f"the changes are incomplete: {first_of(ending.gaps)}{stays}")
     if given.get("cursor"):
         sync_output()
-        feed.move_cursor()
+        move_cursor(ending.position)
     if not count and format is options.AuditFormat.table:
         typer.echo("No row changed.", err=True)
 

@@ -12,7 +12,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from rowline._core.errors import RowlineError
-from rowline.audit.api import AuditOptions
+from rowline.audit.api import SourceOptions
 from rowline.cli import options
 from rowline.cli.progress import spinner
 from rowline.rules.reading import read_rules
@@ -96,13 +96,16 @@ def serve(
     write_token_file: Annotated[
         Path | None, Option(help="Bearer tokens for producers; or set ROWLINE_WRITE_TOKEN.")
     ] = None,
-    show_values: Annotated[
-        list[str] | None,
-        Option(metavar="TABLE", help="Let the page show this table's row history."),
-    ] = None,
+    show_values: options.ShowValues = None,
     values_token_file: Annotated[
         Path | None, Option(help="Bearer tokens for that; or set ROWLINE_VALUES_TOKEN.")
     ] = None,
+    access_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Named readers, and the tables that each sees.")
+    ] = None,
+    query_memory: Annotated[
+        str, Option(metavar="SIZE", help="A question about rows, or in SQL, may use so much.")
+    ] = "4GB",
     query_timeout: Annotated[
         int,
         Option(metavar="SECONDS", min=1, max=86_400, help="A query may wait and run for so long."),
@@ -112,28 +115,40 @@ def serve(
 
     Example: rowline serve --sink marquez+http://localhost:5000
     """
+    from rowline.collector.intake.access import Tokens
     from rowline.service.pipeline import open_pipeline
     from rowline.service.serve import serve
+    from rowline.web.questions import Lake, open_roots
+    from rowline.web.readers import Readers
     from rowline.web.routes import routes
-    from rowline.web.values import Values
 
-    values = None
-    if show_values:
-        audit = AuditOptions(state=collector.state, store=collector.store)
-        audit |= {"allow_root": watching.allow_root, "evidence": watching.evidence}
-        values = Values(show_values, values_token_file, audit)
-    size, rules = _parse_size(max_queue_size), read_rules(context.obj)
+    values = Tokens("values", values_token_file) if show_values else None
+    readers = Readers(access_file) if access_file else None
+    if collector.store == "none" and (show_values or readers):
+        raise RowlineError("--show-values and --access-file are for queries, which need a store")
+    if values and not (values.is_set or readers):
+        raise RowlineError(
+            "--show-values needs --values-token-file, ROWLINE_VALUES_TOKEN, or --access-file"
+        )
+    audit = SourceOptions(state=str(collector.state), store=collector.store)
+    audit |= {"allow_root": list(watching.allow_root), "evidence": watching.evidence}
+    config, memory = context.find_root().params["config"], _parse_size(query_memory, "query-memory")
+    lake = Lake(open_roots(show_values or (), audit), audit, config and str(config), memory)
+    size, rules = _parse_size(max_queue_size, "max-queue-size"), read_rules(context.obj)
     with (
         open_pipeline(collector, paths or (), watching, size, rules) as pipeline,
         stop_signals() as stop,
     ):
-        page = partial(routes, pipeline, values=values, any_host=listen.no_auth)
+        page = partial(
+            routes, pipeline, lake=lake, values=values, readers=readers, any_host=listen.no_auth
+        )
         serve(
             pipeline,
             stop,
             listen,
             port,
             write_token_file=write_token_file,
+            has_readers=bool(readers),
             more_routes=page,
             query_timeout=query_timeout,
         )
@@ -183,8 +198,8 @@ def stop_signals() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _parse_size(text: str) -> int:
+def _parse_size(text: str, option: str) -> int:
     match = re.fullmatch(r"(\d{1,15}) ?([A-Z]*)", text.upper())
     if not match or match[2] not in _UNITS or not int(match[1]):
-        raise RowlineError(f"--max-queue-size must be like 500MB or 10GiB, not {text!r}")
+        raise RowlineError(f"--{option} must be like 500MB or 10GiB, not {text!r}")
     return int(match[1]) * _UNITS[match[2]]

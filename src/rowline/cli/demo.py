@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rowline.audit.why import text
 from rowline.audit.why.api import open_question
 from rowline.audit.why.options import WhyOptions
 from rowline.cli.collector import interrupt_on_sigterm, stop_signals
-from rowline.cli.why_text import show_answer
 from rowline.service.options import ListenOptions
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def demo(
         typer.secho("Why a figure went wrong", bold=True, underline=True)
         where, options = ["country=DE"], WhyOptions(changed=True, store=pipeline.store.url)
         with open_question(LAKE / "finance" / "takings", where, options) as question:
-            show_answer(question, where)
+            print(*text.lines(question, where), sep="\n")
         print()
         example = shlex.quote(min(str(LAKE / "orders"), os.path.relpath(LAKE / "orders"), key=len))
         print(f"{queued} events went into the queue, and {len(delivered)} reached the sink.")

@@ -12,7 +12,7 @@ from rowline._core.times import display_time
 from rowline.facets.commit import Writer
 from rowline.facets.commit_record import CommitRecord
 from rowline.facets.events import Json
-from rowline.facets.schema import SchemaChange
+from rowline.facets.schema import describe_schema_change
 
 _COLOURS = {"inserted": "green", "updated": "yellow", "deleted": "red"}
 _SHOWN_RANGES = 8
@@ -113,17 +113,6 @@ def _ids(ids: Json, count: int) -> str:
     shown = [str(a) if a == b else f"{a}-{b}" for a, b in ids["ranges"][:_SHOWN_RANGES]]
     more = ", ..." if len(ids["ranges"]) > _SHOWN_RANGES else ""
     return f": {'row' if count == 1 else 'rows'} {', '.join(shown)}{more}"
-
-
-def describe_schema_change(change: SchemaChange) -> str:
-    column, before, after = change.column, change.before, change.after
-    if change.change == "add":
-        return f"column {column} added ({after})"
-    if change.change == "drop":
-        return f"column {column} dropped"
-    if change.change == "rename":
-        return f"column {column} renamed from {before}"
-    return f"column {column} changed from {before} to {after}"
 
 
 def _describe_writer(writer: Writer, author: Author) -> str:

@@ -47,6 +47,16 @@ class StoreOptions:
         return Store(store_location(self.store, self.state))
 
 
+@dataclass
+class QueryOptions(StoreOptions):
+    server: str | None = None
+
+    def open(self) -> "Store":
+        from rowline.store.store import Store, store_location
+
+        return Store(store_location(self.store, self.state, self.server))
+
+
 def _path_or_name(store: "Store", table: str) -> str | Path:
     """The argument as a path if the store knows a table there, and otherwise as a name."""
     # A dropped table's folder is gone, so ./ and ../ also mark a path.
@@ -66,7 +76,7 @@ def _print_walk(edges: "list[Edge]", form: GraphFormat, direction: str) -> None:
 def upstream(
     table: Table,
     period: Period,
-    location: StoreOptions,
+    location: QueryOptions,
     column: Column = None,
     depth: options.Depth = None,
     at: options.At = None,
@@ -84,7 +94,7 @@ def upstream(
 
 def downstream(
     period: Period,
-    location: StoreOptions,
+    location: QueryOptions,
     table: Annotated[str | None, Argument(metavar="TABLE", help=_TABLE_HELP)] = None,
     column: Column = None,
     depth: options.Depth = None,
@@ -138,7 +148,7 @@ def _rebuilds(edges: "list[Edge]") -> Iterator[dict[str, object]]:
 def impact(
     table: Table,
     period: Period,
-    location: StoreOptions,
+    location: QueryOptions,
     column: Column = None,
     format: Rows = RowFormat.table,
 ) -> None:
@@ -156,7 +166,7 @@ def impact(
 def tagged(
     tag: Annotated[str, Argument(metavar="TAG", help="KEY, or KEY=VALUE.")],
     period: Period,
-    location: StoreOptions,
+    location: QueryOptions,
     format: Rows = RowFormat.table,
 ) -> None:
     """List the columns that have a tag, and everywhere that their values flow.
@@ -173,7 +183,7 @@ def tagged(
 def migration_order(
     tables: Annotated[list[str], Argument(metavar="TABLE...", help=_TABLE_HELP)],
     period: Period,
-    location: StoreOptions,
+    location: QueryOptions,
     format: Rows = RowFormat.table,
 ) -> None:
     """Put tables in steps, each after all that feed it.
@@ -189,7 +199,7 @@ def migration_order(
 
 
 def tables(
-    location: StoreOptions,
+    location: QueryOptions,
     search: Annotated[str, Argument(metavar="[TEXT]", help="Part of any of a table's names.")] = "",
     no_lineage: Annotated[
         bool, Option("--no-lineage", help="Only those that no job ties to another table.")
@@ -220,7 +230,7 @@ def graph(period: Period, location: StoreOptions, format: Edges = GraphFormat.ta
 
 def sql(
     query: Annotated[str, Argument(metavar="QUERY", help="One SELECT.")],
-    location: StoreOptions,
+    location: QueryOptions,
     format: Rows = RowFormat.table,
 ) -> None:
     """Query the views table_lineage, column_lineage, commits, runs and schema_changes.

@@ -50,7 +50,7 @@ Table = Annotated[
     str,
     Argument(
         metavar="TABLE",
-        help="A folder, an object-store URL, an Iceberg metadata file, or catalog.db.table.",
+        help="A folder, a URL, an Iceberg metadata file, or a name in a catalog or in the store.",
     ),
 ]
 From = Annotated[_Text, _option("--from", "V", "The first version, or a time (UTC if no zone).")]
@@ -103,6 +103,12 @@ Queue = Annotated[_Text, _option("--queue", "URL", "kafka://HOST:PORT/TOPIC, if 
 Store = Annotated[
     _Text,
     _option("--store", "URL", "sqlite:PATH or postgresql://HOST:PORT/DATABASE, if not in --state."),
+]
+Server = Annotated[
+    _Text, _option("--server", "URL", "Ask this rowline server, with ROWLINE_READ_TOKEN.")
+]
+ShowValues = Annotated[
+    _Texts, _option("--show-values", "PATH", "Answer for the rows of this table, or folder.")
 ]
 KeepDays = Annotated[
     float | None,

@@ -2,21 +2,18 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
 from rowline._core.text import printable
 from rowline.audit import display, formats
-from rowline.audit.history import History
 from rowline.audit.stream import RecordStream
-from rowline.emitters.diff.unified_schema import ColumnPath
 from rowline.facets.events import Json
 
 _STYLES = {"insert": "green", "update": "yellow", "delete": "red", "present": "blue"}
@@ -50,15 +47,10 @@ def write_records(
     return count
 
 
-def gap_reasons(records: pa.Table) -> list[str]:
-    reasons: list[str] = records["reason"].filter(pc.equal(records["change"], "gap")).to_pylist()
-    return reasons
-
-
-def show_trace(table: pa.Table, history: History, key: Sequence[ColumnPath]) -> None:
-    """Print each row's changes, with the gaps in order among them, and then the schema notes."""
-    console, columns = Console(soft_wrap=True), history.columns.all
-    records = list(display.for_display(table, columns, key))
+def show_trace(traced: RecordStream, notes: Iterable[str]) -> bool:
+    """Print each row's changes, with the gaps in order among them. Returns whether any has some."""
+    console, (_, tables, columns, key) = Console(soft_wrap=True), traced
+    records = [record for table in tables for record in display.for_display(table, columns, key)]
     positions = defaultdict(list)
     for position, record in enumerate(records):
         positions[record["row"]].append(position)
@@ -76,9 +68,9 @@ def show_trace(table: pa.Table, history: History, key: Sequence[ColumnPath]) -> 
             console.print(_headline(record))
             _print_indented(console, _change_line(record, with_id=False))
             _print_notes(console, record)
-    if len(records) > len(gaps):
-        for note in display.schema_notes(history):
-            console.print(Text(printable(f"({note})"), "dim"))
+    for note in notes if positions else ():
+        console.print(Text(printable(f"({note})"), "dim"))
+    return bool(positions)
 
 
 def _show_changes(console: Console, records: Iterable[Json]) -> None:

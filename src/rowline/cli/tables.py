@@ -6,6 +6,7 @@ import typer
 
 from rowline import _api
 from rowline._core.errors import NoSuchTableError, RowlineError
+from rowline._core.settings import DEFAULT_STATE
 from rowline._core.text import counted, printable
 from rowline.cli import options
 from rowline.cli.output import print_records, write_json
@@ -14,7 +15,7 @@ from rowline.cli.progress import track
 
 def log(
     table: options.Table,
-    given: _api.LogOptions,
+    given: _api.HistoryOptions,
     format: options.OutputFormat = options.Format.table,
 ) -> None:
     """Show what each commit did to which rows, and which run made it.
@@ -66,6 +67,8 @@ def emit(table: options.Table, given: _api.EventOptions, sink: options.Sink = No
 def doctor(
     table: options.Table,
     allow_root: options.AllowRoot = None,
+    state: options.State = DEFAULT_STATE,
+    store: options.Store = None,
     format: options.OutputFormat = options.Format.table,
 ) -> None:
     """Say whether row lineage is on, what it costs, how far back it goes, and what to run next.
@@ -78,7 +81,9 @@ def doctor(
     from rowline.emitters.tables.doctor import diagnose
 
     try:
-        diagnosis = diagnose(_api.open_table(table, allow_root))
+        diagnosis = diagnose(
+            _api.open_table(table, {"allow_root": allow_root, "state": state, "store": store})
+        )
     except NoSuchTableError:
         if not _doctor_all(table, allow_root or (), format):
             raise

@@ -1,6 +1,7 @@
 """git's verbs for rows."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +12,7 @@ from rowline.audit import verbs
 from rowline.cli import options
 from rowline.cli.output import refuse_terminal
 from rowline.cli.progress import commit_progress, spinner
+from rowline.questions.options import BlameOptions, DiffOptions
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,7 +24,7 @@ _FOR_PEOPLE = options.AuditFormat.table
 
 def diff(
     table: options.Table,
-    given: verbs.DiffOptions,
+    given: DiffOptions,
     other: Annotated[
         str | None, typer.Argument(metavar="OTHER", help="A second table, as the new side.")
     ] = None,
@@ -47,38 +49,33 @@ def diff(
         raise typer.Exit(1)
 
 
-def _diff(
-    table: str, other: str | None, given: verbs.DiffOptions, format: str, *, summary: bool
-) -> bool:
+def _diff(table: str, other: str | None, given: DiffOptions, format: str, *, summary: bool) -> bool:
     from rowline.audit.formats import as_json
-    from rowline.audit.stream import RecordStream
-    from rowline.cli.history import describe_schema_change
     from rowline.cli.rows import write_records
+    from rowline.questions.asking import ask
+    from rowline.questions.rows import Diff
 
     refuse_terminal(format)
-    with spinner("Comparing"):
-        difference, records = verbs.open_diff(table, other, given)
-        counts = difference.summary(records) if summary else None
-    if format == _FOR_PEOPLE:
-        for change in difference.schema_changes:
-            typer.echo(printable(describe_schema_change(change)))
-    if counts is None:
-        rows = write_records(records, format)
-    else:
-        [found] = as_json(counts, ())
-        rows = found["inserted"] + found["updated"] + found["deleted"]
-        if format == _FOR_PEOPLE:
-            typer.echo("\n".join(map(printable, _summary(found))))
+    with ExitStack() as stack:
+        with spinner("Comparing"):
+            question = {**given, "table": table, "other": other, "summary": summary}
+            answer = stack.enter_context(ask(Diff, question))
+        for line in answer.lines if format == _FOR_PEOPLE else ():
+            typer.echo(printable(line))
+        if summary:
+            [counts] = answer.records.tables
+            [found] = as_json(counts, ())
+            rows = found["inserted"] + found["updated"] + found["deleted"]
+            if format == _FOR_PEOPLE:
+                typer.echo("\n".join(map(printable, _summary(found))))
+            else:
+                write_records(answer.records._replace(tables=[counts]), format)
         else:
-            write_records(RecordStream(counts.schema, [counts]), format)
+            rows = write_records(answer.records, format)
+        [compared] = answer.ending().lines
     if format == _FOR_PEOPLE:
-        ends = (each.version or "an empty table" for each in (difference.base, difference.head))
-        outcome = "" if rows else ": no row differs"
-        _say(f"From {' to '.join(ends)}, {_PAIRED[difference.basis]}{outcome}")
-    return bool(rows or difference.schema_changes)
-
-
-_PAIRED = {"row-id": "by row id", "key": "by key", "files": "by files"}
+        _say(compared + ("" if rows else ": no row differs"))
+    return bool(rows or answer.lines)
 
 
 def _summary(found: "Json") -> Iterator[str]:
@@ -90,22 +87,26 @@ def _summary(found: "Json") -> Iterator[str]:
 
 
 def blame(
-    table: options.Table, given: verbs.BlameOptions, format: options.RowFormat = _FOR_PEOPLE
+    table: options.Table, given: BlameOptions, format: options.RowFormat = _FOR_PEOPLE
 ) -> None:
     """Show each row with the commit and the run that last changed it.
 
     Example: rowline blame ./lake/customers --where country=JP --column tier
     """
     from rowline.cli.rows import write_records
+    from rowline.questions.asking import ask
+    from rowline.questions.rows import Blame
 
     refuse_terminal(format)
-    with commit_progress() as progress:
-        blamed, records = verbs.open_blame(table, given, progress)
-    if not write_records(records, format) and format == _FOR_PEOPLE:
+    with ExitStack() as stack:
+        with commit_progress() as progress:
+            answer = stack.enter_context(ask(Blame, {**given, "table": table}, progress))
+        count, ending = write_records(answer.records, format), answer.ending()
+    if not count and format == _FOR_PEOPLE:
         _say("No row matches." if given.get("where") else "The table has no rows.")
-    for reason, count in blamed.unknown.items() if format != _FOR_PEOPLE else ():
-        _say(f"rowline: not known for {counted(count, 'row')}: {reason}")
-    if notice := blamed.authors.notice():
+    for gap in ending.gaps if format != _FOR_PEOPLE else ():
+        _say(f"rowline: not known {gap}")
+    for notice in ending.notices:
         _say(f"rowline: {notice}")
 
 

@@ -1,15 +1,14 @@
 """`rowline why`."""
 
-import shlex
 from contextlib import ExitStack
 
-from rowline._core.settings import DEFAULT_STATE
-from rowline.audit.why import api
-from rowline.audit.why.options import WhyOptions
+import typer
+
+from rowline._core.text import printable
 from rowline.cli import options
 from rowline.cli.output import refuse_terminal
 from rowline.cli.progress import spinner
-from rowline.cli.why_text import show_answer
+from rowline.questions.options import WhyOptions
 
 
 def why(
@@ -22,22 +21,17 @@ def why(
 
     Example: rowline why ./lake/revenue --where country=DE --changed
     """
-    from rowline.audit.stream import RecordStream
     from rowline.cli.rows import write_records
+    from rowline.questions.asking import ask
+    from rowline.questions.rows import Why
 
     refuse_terminal(format)
+    in_words = {"text": True, "limit": 0} if format == options.AuditFormat.table else {}
     with ExitStack() as stack:
         with spinner("Replaying"):
-            question = stack.enter_context(api.open_question(table, where, given))
-        if format != options.AuditFormat.table:
-            write_records(RecordStream(*question.records()), format)
-            return
-        show_answer(question, where or [], _store_flag(given))
-
-
-def _store_flag(given: WhyOptions) -> str:
-    """A URL is left out, since it may hold a secret."""
-    store, state = given.get("store") or "", str(given.get("state") or DEFAULT_STATE)
-    if store.startswith("sqlite:"):
-        return f" --store {shlex.quote(store)}"
-    return "" if store or state == str(DEFAULT_STATE) else f" --state {shlex.quote(state)}"
+            question = {**given, **in_words, "table": table, "where": where}
+            answer = stack.enter_context(ask(Why, question))
+        if not in_words:
+            write_records(answer.records, format)
+        for line in answer.ending().lines:
+            typer.echo(printable(line))

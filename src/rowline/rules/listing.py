@@ -13,7 +13,7 @@ import msgspec
 from rowline._api import open_table
 from rowline._core.address import Address
 from rowline._core.arguments import TableArgument, as_list
-from rowline._core.errors import NoSuchTableError, RowlineError, pruned_notice
+from rowline._core.errors import RowlineError, pruned_notice
 from rowline._core.settings import Settings
 from rowline._core.times import from_millis, now_millis, parse_time, to_millis
 from rowline.emitters.diff.key import Key
@@ -29,6 +29,7 @@ from rowline.rules.history import Trial
 from rowline.rules.options import AlertOptions
 from rowline.rules.reading import READY_MADE, no_such_rule, read_rules
 from rowline.rules.rule import Rule
+from rowline.store import visibility
 from rowline.store.database import Database
 from rowline.store.horizon import pruned_before
 from rowline.store.queries import commit_rows, search, surroundings
@@ -62,7 +63,7 @@ def list_alerts(
         database = stack.enter_context(closing(Database(Address(store_url(place)))))
         database.prepare(create=not store)
         if table is not None and (branch or not store):
-            reader = _LogReader(_open(table, database, settings), settings.values("key"), rules)
+            reader = _LogReader(_open(table, settings), settings.values("key"), rules)
             if branch:
                 return _of_branch(database, reader, branch, since, rules, page_url)
             table = _load(database, reader)
@@ -91,6 +92,7 @@ def _chosen(rules: Sequence[Rule], names: Sequence[str], when: str | None) -> Se
 def _blind_spots(session: Session, trial: Trial, table_id: str | None, since: int) -> Iterator[str]:
     """No alert must not pass for nothing wrong, where nothing was looked at."""
     tables = [key for key in surroundings.tables_with_commits(session) if table_id in (None, key)]
+    tables = list(filter(visibility.sees, tables))
     if not tables:
         of_what = " of this table" if table_id else ""
         raise RowlineError(f"the store has no commit{of_what}; `rowline watch` reads them")
@@ -103,24 +105,16 @@ def _blind_spots(session: Session, trial: Trial, table_id: str | None, since: in
 
 def _table_id(session: Session, table: TableArgument, settings: Settings) -> str:
     if not isinstance(table, str | os.PathLike):
-        table = open_table(table, settings.values("allow_root")).root
+        table = _open(table, settings).root
     text = os.fspath(table)
     paths = (os.path.abspath(text), os.path.realpath(text)) if os.path.exists(text) else ()
     known = (search.table_id_of(session, path) for path in paths)
     return next(filter(None, known), None) or search.find_table(session, text).id
 
 
-def _open(table: TableArgument, database: Database, settings: Settings) -> Table:
-    roots = settings.values("allow_root")
-    try:
-        return open_table(table, roots)
-    except NoSuchTableError:
-        with database.reading() as session:
-            table_id = search.table_id_of(session, str(table))
-            path = table_id and search.find_table(session, table_id).path
-        if not path:
-            raise
-    return open_table(path, roots)
+def _open(table: TableArgument, settings: Settings) -> Table:
+    options = {name: settings.value(name) for name in ("state", "store")}
+    return open_table(table, options | {"allow_root": settings.values("allow_root")})
 
 
 class _LogReader:

@@ -7,6 +7,7 @@ from pathlib import Path
 from rowline._core.settings import DEFAULT_STATE
 
 QUERY_SECONDS = 120
+QUERY_BYTES = 4 * 10**9
 MAX_DAYS = 36_500
 
 

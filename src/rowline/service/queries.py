@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -16,7 +17,7 @@ from rowline._core import deadlines
 from rowline._core.deadlines import Deadline, DeadlineExceeded
 from rowline.collector.intake.api import unavailable
 
-Kind = Literal["lookup", "walk", "trace", "status"]
+Kind = Literal["lookup", "walk", "status"]
 """Each kind has its own line and workers, so that a cheap query never waits for a costly one."""
 
 # More threads would answer no sooner, and would take a larger share of the GIL from intake.
@@ -98,12 +99,12 @@ class _Line:
 class Queries:
     def __init__(self, timeout: float, registry: CollectorRegistry) -> None:
         """`timeout` is how many seconds a request may take, waiting and running together."""
-        self._timeout = timeout
+        self.timeout = timeout
         self._lines: dict[Kind, _Line] = {kind: _Line() for kind in get_args(Kind)}
-        self._stopping = False
-        self._metrics = _Metrics(registry)
+        self._stopping = asyncio.Event()
+        self.metrics = _Metrics(registry)
         for kind, line in self._lines.items():
-            self._metrics.watch(kind, line)
+            self.metrics.watch(kind, partial(getattr, line, "requests"), line.running.__len__)
 
     async def answer(
         self, request: Request, kind: Kind, key: Hashable, work: Callable[[], Response]
@@ -113,19 +114,19 @@ class Queries:
         The caller has checked the request's token, and has read its body if it needs that.
         """
         line = self._lines[kind]
-        if self._stopping:
+        if self._stopping.is_set():
             raise unavailable(_STOPPING)
         if line.requests >= MAX_REQUESTS:
-            self._metrics.unanswered.labels(kind, "full").inc()
+            self.metrics.unanswered.labels(kind, "full").inc()
             raise unavailable("the server is busy with other queries; try again in a moment")
-        query = line.join(key, work, self._timeout)
-        gone = asyncio.create_task(_disconnected(request))
+        query = line.join(key, work, self.timeout)
+        gone = asyncio.create_task(disconnected(request))
         endings: list[asyncio.Future[Any]] = [query.outcome, gone]
         try:
-            with self._metrics.seconds.labels(kind).time():
+            with self.metrics.seconds.labels(kind).time():
                 line.start_next()
                 done, _ = await asyncio.wait(
-                    endings, timeout=self._timeout, return_when="FIRST_COMPLETED"
+                    endings, timeout=self.timeout, return_when="FIRST_COMPLETED"
                 )
         finally:
             gone.cancel()
@@ -133,21 +134,25 @@ class Queries:
         outcome = query.outcome.result() if query.outcome.done() else DeadlineExceeded()
         if isinstance(outcome, DeadlineExceeded):
             reason = "disconnected" if gone in done else "timeout"
-            self._metrics.unanswered.labels(kind, reason).inc()
-            raise self._timed_out()
+            self.metrics.unanswered.labels(kind, reason).inc()
+            raise self.timed_out()
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
 
-    def _timed_out(self) -> HTTPException:
+    def timed_out(self) -> HTTPException:
         return unavailable(
-            f"the query got no answer within {self._timeout:g} s; "
+            f"the query got no answer within {self.timeout:g} s; "
             "try again, ask for less, or raise the server's --query-timeout"
         )
 
+    async def stopped(self) -> HTTPException:
+        await self._stopping.wait()
+        return unavailable(_STOPPING)
+
     def stop(self) -> None:
         """Refuse every request that has no answer yet, which also stops its work."""
-        self._stopping = True
+        self._stopping.set()
         for line in self._lines.values():
             for query in (*line.waiting.values(), *line.running):
                 query.finish(unavailable(_STOPPING))
@@ -161,7 +166,7 @@ class Queries:
                 thread.join(max(0, until - time.monotonic()))
 
 
-async def _disconnected(request: Request) -> None:
+async def disconnected(request: Request) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         pass
 
@@ -187,6 +192,6 @@ class _Metrics:
             registry=registry,
         )
 
-    def watch(self, kind: Kind, line: _Line) -> None:
-        self._requests.labels(kind).set_function(lambda: line.requests)
-        self._running.labels(kind).set_function(lambda: len(line.running))
+    def watch(self, kind: str, requests: Callable[[], int], running: Callable[[], int]) -> None:
+        self._requests.labels(kind).set_function(requests)
+        self._running.labels(kind).set_function(running)

@@ -36,6 +36,7 @@ def serve(
     *,
     intake: bool = True,
     write_token_file: Path | None = None,
+    has_readers: bool = False,
     more_routes: "Callable[[AccessTokens, Queries], list[Route]]" = lambda *_: [],
     query_timeout: float = QUERY_SECONDS,
     on_listening: Callable[..., object] = lambda **fields: log.info("listening", **fields),
@@ -46,9 +47,11 @@ def serve(
     from rowline.service import server
     from rowline.service.queries import Queries
 
-    access = AccessTokens.load(write_token_file, listen.read_token_file)
+    access = AccessTokens.load(write_token_file, listen.read_token_file, has_readers=has_readers)
     rights: list[Right] = ["write", "read"] if intake else ["read"]
-    without_token = [right for right in rights if not (getattr(access, right) or listen.no_auth)]
+    without_token = [
+        right for right in rights if not (getattr(access, right).is_set or listen.no_auth)
+    ]
     registry = new_registry(pipeline.collector)
     if pipeline.alerting:
         registry.register(pipeline.alerting)

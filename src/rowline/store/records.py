@@ -1,6 +1,6 @@
 """The store's answers. In JSON their fields are in camel case. None means that it is not known."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
@@ -210,3 +210,13 @@ class Rows(Record, frozen=True, kw_only=True):
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """A query may give two columns one name, and neither may be lost."""
+    found: list[str] = []
+    for name in names:
+        while name in found:
+            name += "_"
+        found.append(name)
+    return found

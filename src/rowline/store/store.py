@@ -1,19 +1,22 @@
 """The store's Python API."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime
+from functools import wraps
 from pathlib import Path
-from typing import Self
+from typing import ParamSpec, Self, TypeVar, cast
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from rowline._core.address import Address
 from rowline._core.arguments import Location, VersionOrTime
+from rowline._core.client import Client
 from rowline._core.errors import RowlineError, pruned_notice
 from rowline._core.settings import DEFAULT_STATE, Settings
 from rowline._core.times import from_millis, parse_time, to_millis
+from rowline.store import visibility
 from rowline.store.database import Database
 from rowline.store.horizon import pruned_before
 from rowline.store.queries import analysis, gaps, history, nodes, search, user_sql
@@ -21,11 +24,15 @@ from rowline.store.queries.built_on import BuiltOn
 from rowline.store.queries.version_walk import VersionWalk, built_from
 from rowline.store.queries.walk import Position, Walk
 from rowline.store.records import Commit, Details, Edge, Gap, Graph, Node, Reached, Rows, Run, Step
+from rowline.store.remote import RemoteStore
 from rowline.store.session import Session
 from rowline.store.times import BEGINNING
 
 FILE_NAME = "store.db"
 _RECENT_COMMITS = 1000
+
+_Arguments = ParamSpec("_Arguments")
+_Answer = TypeVar("_Answer")
 
 TableName = str | os.PathLike[str] | Node
 """A name, the end of one, NAMESPACE#NAME, a location, or a node or its id."""
@@ -33,7 +40,11 @@ When = datetime | date | str | None
 """In UTC if it has no zone. Text covers all of its last unit, such as a day or a second."""
 
 
-def store_location(url: str | None, state: Location | None) -> str | Path:
+def store_location(
+    url: str | None, state: Location | None, server: str | None = None
+) -> str | Path:
+    if server and server != "none":
+        return Client(server).url
     if url == "none":
         raise RowlineError("the store is set to none; name one with --store URL")
     return url or Path(state or DEFAULT_STATE, FILE_NAME)
@@ -46,22 +57,41 @@ def store_url(location: str | os.PathLike[str]) -> str:
     return "sqlite:" + quote(str(Path(location).absolute()))
 
 
+def _question(method: Callable[_Arguments, _Answer]) -> Callable[_Arguments, _Answer]:
+    """A server answers it for a client, with only what that reader may see."""
+
+    @wraps(method)
+    def asked(*positional: _Arguments.args, **named: _Arguments.kwargs) -> _Answer:
+        if remote := cast(Store, positional[0])._remote:
+            return cast(_Answer, remote.call(method, *positional, **named))
+        return visibility.shown(method(*positional, **named))
+
+    return asked
+
+
 class Store:
-    """Queries the store at a URL, or in a SQLite file. Threads may share one.
+    """Queries the store at a database's or a server's URL, or in a file. Threads may share one.
 
     To add events, send them to it as to any sink: `rowline.send(events, store.url)`.
     Answers mark the edges that a job no longer has as `ended`, and `skip_ended` leaves them out.
     """
 
     def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
-        """By default, the store that the `store` and `state` settings name."""
+        """By default, the store that the `server`, `store` and `state` settings name."""
         if location is None:
-            settings = Settings().checked()
-            location = store_location(settings.value("store"), settings.value("state"))
+            value = Settings().checked().value
+            location = store_location(value("store"), value("state"), value("server"))
         self.url = store_url(location)
-        address = Address(self.url)
-        self._database = Database(address)
-        address.refuse_unknown_options()
+        self._remote = RemoteStore(self.url) if self.url.startswith(("http:", "https:")) else None
+        if not self._remote:
+            self._own_database = Database(address := Address(self.url))
+            address.refuse_unknown_options()
+
+    @property
+    def _database(self) -> Database:
+        if self._remote:
+            raise RowlineError("only the server can do that; run it there, with --store or --state")
+        return self._own_database
 
     def __enter__(self) -> Self:
         return self
@@ -74,8 +104,9 @@ class Store:
         self._database.prepare(create=True)
 
     def close(self) -> None:
-        self._database.close()
+        (self._remote.client if self._remote else self._database).close()
 
+    @_question
     def tables(
         self,
         search_for: str = "",
@@ -94,12 +125,14 @@ class Store:
             found = analysis.without_lineage(Walk(session, False, skip_ended=True), tables)
             return found[offset:][: limit or None]
 
+    @_question
     def jobs(
         self, search_for: str = "", /, *, limit: int | None = None, offset: int = 0
     ) -> list[Node]:
         with self._database.reading() as session:
             return search.jobs(session, search_for, limit, offset)
 
+    @_question
     def describe(self, table: TableName, *, as_of: When = None) -> Details:
         """A table's names, columns, tags and owners. A job's node or id will do too."""
         with self._database.reading() as session:
@@ -108,6 +141,7 @@ class Store:
             recent = gaps.of_table(session, node, newest=_RECENT_COMMITS)
             return replace(nodes.details(session, node, time), recent_gaps=tuple(recent))
 
+    @_question
     def upstream(
         self,
         table: TableName,
@@ -131,6 +165,7 @@ class Store:
             walk = _walk(session, False, as_of, since, skip_ended)
             return walk.edges(walk.traverse([_position(walk, table, column)], _depth(depth)))
 
+    @_question
     def downstream(
         self,
         table: TableName | None = None,
@@ -157,6 +192,7 @@ class Store:
             walk = _walk(session, True, as_of, since, skip_ended)
             return walk.edges(walk.traverse([_position(walk, table, column)], _depth(depth)))
 
+    @_question
     def impact(
         self,
         table: TableName,
@@ -171,6 +207,7 @@ class Store:
             walk = _walk(session, True, as_of, since, skip_ended)
             return analysis.reached(session, walk.traverse([_position(walk, table, column)]))
 
+    @_question
     def tagged(
         self, tag: str, *, as_of: When = None, since: When = None, skip_ended: bool = False
     ) -> list[Reached]:
@@ -179,6 +216,7 @@ class Store:
             walk = _walk(session, True, as_of, since, skip_ended, values_only=True)
             return analysis.tagged(walk, tag)
 
+    @_question
     def migration_order(
         self,
         tables: Iterable[TableName],
@@ -192,11 +230,13 @@ class Store:
             walk = _walk(session, False, as_of, since, skip_ended)
             return analysis.migration_order(walk, [_table(session, t, walk.as_of) for t in tables])
 
+    @_question
     def graph(self, *, as_of: When = None, since: When = None, skip_ended: bool = False) -> Graph:
         """Every table and job, and the edges between them."""
         with self._database.reading() as session:
             return analysis.whole_graph(_walk(session, False, as_of, since, skip_ended))
 
+    @_question
     def commits(
         self,
         table: TableName | None = None,
@@ -208,8 +248,16 @@ class Store:
         """The commits of a table, or those that a run made, newest first."""
         with self._database.reading() as session:
             node = None if table is None else _table(session, table)
+            if node is None and visibility.current():
+                found = [
+                    x
+                    for x in history.commits(session, run_id=run_id)
+                    if visibility.sees(x.table.id)
+                ]
+                return found[offset:][: limit or None]
             return history.commits(session, table=node, run_id=run_id, limit=limit, offset=offset)
 
+    @_question
     def commit(self, table: TableName, version: str | int) -> Commit | None:
         """Which run made this commit, and on what evidence. None if it has not been reported."""
         with self._database.reading() as session:
@@ -220,15 +268,18 @@ class Store:
             found = history.commits(session, table=node, version=str(version), limit=1)
             return found[0] if found else None
 
+    @_question
     def gaps(self, table: TableName) -> list[Gap]:
         """Where the store lacks commits of a table, oldest first. It reads the whole history."""
         with self._database.reading() as session:
             return gaps.of_table(session, _table(session, table))
 
+    @_question
     def run(self, run_id: str) -> Run | None:
         with self._database.reading() as session:
             return history.run(session, run_id)
 
+    @_question
     def runs(self, of: TableName | Run, *, limit: int | None = None, offset: int = 0) -> list[Run]:
         """The runs that used a table, those of a job, or a run's children, newest first."""
         with self._database.reading() as session:
@@ -237,9 +288,12 @@ class Store:
 
     def sql(self, query: str) -> Rows:
         """Run one query that only reads, in the dialect of the store's database."""
+        if self._remote:
+            return self._remote.sql(query)
         with self._database.reading() as session:
             return user_sql.run(session, query)
 
+    @_question
     def pruned_before(self) -> datetime | None:
         """The time before which only some runs and commits are left, if `rowline prune` has run."""
         with self._database.reading() as session:
@@ -253,6 +307,12 @@ class Store:
         self._database.prepare(create=False)
         with self._database.writing() as session:
             return batch.rebuild(session)
+
+    def _view(self, patterns: Sequence[str] | None, secret: bytes) -> visibility.View | None:
+        if patterns is None:
+            return None
+        with self._database.reading() as session:
+            return visibility.View(session, patterns, secret)
 
 
 def _node(session: Session, node: TableName, as_of: int | None = None) -> Node:

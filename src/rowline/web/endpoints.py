@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from rowline._core.errors import RowlineError, pruned_notice
 from rowline.collector.delivery.collector import Collector
@@ -49,7 +50,8 @@ class SinkHealth(Record, frozen=True, kw_only=True):
 
 class Backend(NamedTuple):
     store: Store
-    collector: Collector
+    collector: Collector | None
+    is_restricted: bool = False
 
 
 class Query(Struct, kw_only=True, rename="camel", forbid_unknown_fields=True):
@@ -225,8 +227,11 @@ def run(backend: Backend, query: RunQuery) -> Run:
 
 def status(backend: Backend, query: StatusQuery) -> Page[SinkHealth]:
     """How far each sink has come through the queue."""
-    sinks = backend.collector.status()
+    sinks = backend.collector.status() if backend.collector else []
     health = [SinkHealth(sink=each.sink, lag=each.lag, **each.totals._asdict()) for each in sinks]
+    if backend.is_restricted:
+        # A sink's reply may quote any table's event.
+        health = [replace(x, problem=x.problem and "see the server's log") for x in health]
     return query.page_of_all(health)
 
 

@@ -4,7 +4,11 @@ from typing import Any
 
 import msgspec
 
+from rowline._core.client import VALUES_HEADER
+from rowline._core.wire import ARROW, JSON_LINES
 from rowline._version import __version__
+from rowline.questions.answer import Question
+from rowline.questions.asking import QUESTIONS
 from rowline.store.records import Edge
 from rowline.web.endpoints import ENDPOINTS, Endpoint, Page
 
@@ -12,10 +16,14 @@ EXPORT_TYPES = {"csv": "text/csv", "mermaid": "text/plain", "dot": "text/vnd.gra
 _ERRORS = {
     "400": "A parameter is wrong, or a name fits several tables.",
     "401": "The read token is missing or wrong.",
-    "403": "This is the write token, or a host that the server does not answer for.",
+    "403": "This is the write token, or the server does not answer for this table or this host.",
     "404": "The store knows no such thing.",
     "503": "The store is down, the server is busy, or the query timed out. See Retry-After.",
 }
+_STREAMED = (
+    'The records. They are whole only if the last line is {"end": {...}}, which also has `gaps`, '
+    "`notices` and `next`. In Arrow, that is the metadata `rowline` of a last, empty batch."
+)
 
 
 class Refusal(msgspec.Struct):
@@ -39,11 +47,28 @@ def document() -> dict[str, Any]:
         "paths": {
             path: {"get": _operation(endpoint, schema, errors)}
             for (path, endpoint), schema in zip(ENDPOINTS.items(), schemas, strict=True)
-        },
+        }
+        | {path: {"post": _question(kind, errors)} for path, kind in QUESTIONS.items()},
         "components": {
             "schemas": components,
-            "securitySchemes": {"readToken": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {
+                "readToken": {"type": "http", "scheme": "bearer"},
+                "valuesToken": {"type": "apiKey", "in": "header", "name": VALUES_HEADER},
+            },
         },
+    }
+
+
+def _question(kind: type[Question], errors: dict[str, Any]) -> dict[str, Any]:
+    body = msgspec.json.schema(kind)["$defs"][kind.__name__]
+    content = {media: {"schema": {"type": "string"}} for media in (JSON_LINES, ARROW)}
+    with_values: list[object] = [{"readToken": [], "valuesToken": []}] * kind.needs_values
+    return {
+        "operationId": kind.__name__.lower(),
+        "summary": kind.__doc__,
+        "security": [{"readToken": []}, *with_values],
+        "requestBody": {"required": True, "content": {"application/json": {"schema": body}}},
+        "responses": {"200": {"description": _STREAMED, "content": content}, **errors},
     }
 
 

@@ -1,17 +1,19 @@
 """Responses, with the security headers that every route sends, and refusals."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import msgspec
 import structlog
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
-from rowline._core.errors import RowlineError
+from rowline._core.errors import ForbiddenError, NotFoundError, RowlineError
 from rowline.collector.intake.api import unavailable
 from rowline.store.database import DatabaseError
-from rowline.store.queries.search import NotFoundError
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -22,6 +24,8 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+
+Body = TypeVar("Body")
 
 log = structlog.get_logger()
 
@@ -39,10 +43,37 @@ def http_errors() -> Iterator[None]:
     """Give the errors of a query their HTTP status."""
     try:
         yield
-    except NotFoundError as error:
-        raise HTTPException(404, str(error)) from None
-    except DatabaseError as error:
-        log.warning("store_unavailable", reason=str(error))
-        raise unavailable("the store cannot be reached; see the server's log") from None
     except RowlineError as error:
-        raise HTTPException(400, str(error)) from None
+        if isinstance(error, DatabaseError):
+            log.warning("store_unavailable", reason=str(error))
+        status, message = status_of(error)
+        raise unavailable(message) if status == 503 else HTTPException(status, message) from None
+
+
+def status_of(error: RowlineError) -> tuple[int, str]:
+    if isinstance(error, DatabaseError):
+        return 503, "the store cannot be reached; see the server's log"
+    statuses = {NotFoundError: 404, ForbiddenError: 403}
+    return statuses.get(type(error), 400), str(error)
+
+
+async def body_of(request: Request, kind: type[Body], most: int) -> Body:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most:
+            raise HTTPException(413, f"the request is over {most:,} bytes long")
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise HTTPException(400, str(error).replace("$.", "")) from None
+
+
+class Streaming:
+    """An endpoint that sends its own response. Starlette would finish one that must stay cut."""
+
+    def __init__(self, handle: Callable[[Request, Send], Awaitable[None]]) -> None:
+        self._handle = handle
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._handle(Request(scope, receive), send)

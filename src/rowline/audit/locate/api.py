@@ -1,43 +1,28 @@
-"""`rowline.locate`, and the erasure of what rowline keeps."""
+"""Opens a search for people, and erases what rowline keeps of them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import TYPE_CHECKING, NamedTuple
 
 from rowline._core.arguments import Location, TableArgument, Where
 from rowline._core.errors import NoSuchTableError, RowlineError
-from rowline._core.settings import with_settings
 from rowline.audit.locate.options import LocateOptions, with_servers_state
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from rowline.audit.locate.places import Place
     from rowline.audit.locate.search import Search
 
 
-def locate(
-    table: TableArgument, where: Where | None = None, **options: Unpack[LocateOptions]
-) -> pa.Table:
-    """Return each place that still holds these people's values, with the statements that clear it.
-
-    No record means that nothing is left, and that everything could be read.
-    """
-    from rowline.audit.locate.records import as_table
-
-    with open_search(table, where, with_settings("locate", options, LocateOptions)) as search:
-        return as_table([*search.in_tables(), *search.in_own_state()])
-
-
 @contextmanager
 def open_search(
-    table: TableArgument, where: Where | None, options: LocateOptions
+    table: TableArgument, where: Where | None, options: LocateOptions, people: str | None = None
 ) -> Iterator[Search]:
+    """`people` is the text of `where_file`, if that lies on another machine."""
     from rowline.audit.locate.search import Search
 
-    with _hiding(where), Search(table, where, with_servers_state(options)) as search:
+    with _hiding(where), Search(table, where, with_servers_state(options), people) as search:
         try:
             yield search
         except RowlineError as error:

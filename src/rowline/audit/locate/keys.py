@@ -4,6 +4,7 @@ No message here repeats a value, since errors end up in logs.
 """
 
 import csv
+import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,7 @@ from rowline.rows.row_filter import Condition
 from rowline.rows.where import one_column, parse_where, where_values
 
 MAX_PEOPLE = 100_000
+MAX_CHARACTERS = 10_000_000
 _MAX_HEADER_LINE = 20
 _ROUNDED = re.compile(r"\d[.,]?\d*E\+\d+")
 
@@ -42,7 +44,9 @@ class TypedKey(NamedTuple):
 _typed: WeakKeyDictionary[UnifiedSchema, dict[object, TypedKey]] = WeakKeyDictionary()
 
 
-def read_keys(columns: UnifiedSchema, where: Where | None, file: Location | None) -> Keys:
+def read_keys(
+    columns: UnifiedSchema, where: Where | None, file: Location | None, text: str | None
+) -> Keys:
     """The columns get the names that they have now."""
     values: dict[str, list[str]] = defaultdict(list)
     for name, own in given_values(where):
@@ -51,7 +55,10 @@ def read_keys(columns: UnifiedSchema, where: Where | None, file: Location | None
         raise _too_many()
     people = [dict(zip(values, each, strict=True)) for each in product(*values.values()) if each]
     keys: Keys = defaultdict(set)
-    for person in (*people, *(_in_file(columns, Path(file)) if file else ())):
+    for person in (
+        *people,
+        *(_in_file(columns, Path(file or "people"), text) if file or text else ()),
+    ):
         if not all(each.strip() for each in person.values()):
             raise RowlineError("--where needs a value; an empty one belongs to no person")
         names = tuple(sorted(person))
@@ -122,14 +129,23 @@ def _too_many() -> RowlineError:
     return RowlineError(f"one search is for at most {MAX_PEOPLE:,} people; split the list")
 
 
-def _in_file(columns: UnifiedSchema, file: Path) -> list[dict[str, str]]:
+def read_people(file: Path) -> str:
     try:
-        with file.open(encoding="utf-8-sig", newline="") as text:
-            people = list(islice(_people(columns, text), MAX_PEOPLE + 1))
+        with file.open(encoding="utf-8-sig", newline="") as source:
+            text = source.read(MAX_CHARACTERS + 1)
     except UnicodeDecodeError:
         raise RowlineError(f"{file} is not UTF-8; save it as CSV UTF-8") from None
     except OSError as error:
         raise RowlineError(f"{file}: {error.strerror}") from None
+    if len(text) > MAX_CHARACTERS:
+        raise RowlineError(f"{file} has over {MAX_CHARACTERS:,} characters; split it")
+    return text
+
+
+def _in_file(columns: UnifiedSchema, file: Path, text: str | None) -> list[dict[str, str]]:
+    lines = io.StringIO(read_people(file) if text is None else text, newline="")
+    try:
+        people = list(islice(_people(columns, lines), MAX_PEOPLE + 1))
     except (RowlineError, csv.Error) as error:
         raise RowlineError(f"{file}: {error}") from None
     if len(people) > MAX_PEOPLE:

@@ -16,7 +16,6 @@ class LocateOptions(SourceOptions, total=False):
     downstream: bool
     tag: str | Sequence[str]
     key: str | Sequence[str]
-    store: str | None
 
 
 def with_servers_state(options: LocateOptions) -> LocateOptions:

@@ -30,7 +30,9 @@ from rowline.store.records import Node
 
 
 class Search:
-    def __init__(self, table: TableArgument, where: Where | None, options: LocateOptions) -> None:
+    def __init__(
+        self, table: TableArgument, where: Where | None, options: LocateOptions, people: str | None
+    ) -> None:
         self.options, self.started_at = options, datetime.now(UTC)
         self.notes: list[str] = []
         """What the search could not know of."""
@@ -42,7 +44,7 @@ class Search:
             self._flows = FlowFinder(store, database) if store and database else None
             self.tables: dict[str, ReachedTable] = {}
             self.start = self._open_start(table, where)
-            self.start.give(read_keys(self.start.columns, where, options.get("where_file")))
+            self.start.give(read_keys(self.start.columns, where, options.get("where_file"), people))
             typed_keys(self.start.columns, self.start.keys)  # raises for a value of another type
             self._follow()
             self.mentions = Mentions(x for each in self.tables.values() for x in each.people())

@@ -1,14 +1,13 @@
-"""`rowline.why`."""
+"""Opens a question of `why`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import TYPE_CHECKING, NamedTuple
 
 from rowline._core.arguments import TableArgument, Where, as_list, as_ref
 from rowline._core.errors import RowlineError
-from rowline._core.settings import with_settings
 from rowline.audit.why.options import WhyOptions
 
 if TYPE_CHECKING:
@@ -20,26 +19,6 @@ if TYPE_CHECKING:
     from rowline.rows.row_set import RowSet
 
 REPLAY_SECONDS = 300.0
-
-
-def why(table: TableArgument, where: Where, **options: Unpack[WhyOptions]) -> pa.RecordBatchReader:
-    """Return the upstream rows behind the rows that match; with `changed`, those that moved them.
-
-    Tables differ in their columns, so a record has its row as JSON text.
-    """
-    import pyarrow as pa
-
-    checked = with_settings("why", options, WhyOptions)
-
-    def batches() -> Iterator[pa.Schema | pa.RecordBatch]:
-        with open_question(table, where, checked) as question:
-            schema, tables = question.records()
-            yield schema
-            yield from (batch for each in tables for batch in each.to_batches())
-
-    # The first step raises what is wrong with the question, before anything is returned.
-    stream = batches()
-    return pa.RecordBatchReader.from_batches(next(stream), stream)
 
 
 class Question(NamedTuple):

@@ -12,13 +12,14 @@ from rowline.audit.replay.replay import REPLAYED, SUPERSET, UNKNOWN, Replay
 from rowline.audit.replay.statement import row_query
 from rowline.audit.steps import HistoryStep
 from rowline.audit.why.column_keys import copied_columns
-from rowline.audit.why.lake import Lake, Version, in_plain_words
+from rowline.audit.why.lake import NOT_SHOWN, Lake, Version, in_plain_words
 from rowline.audit.why.names import tables_meant
 from rowline.audit.why.source_rows import SourceRows, merged
 from rowline.emitters.diff.unified_schema import UnifiedSchema
 from rowline.facets.sql.masking import is_masked
 from rowline.facets.sql.statement import TableReference
 from rowline.rows.row_set import RowSet, TableRows
+from rowline.store import visibility
 from rowline.store.queries.origins import Origin
 from rowline.store.records import Node
 
@@ -46,7 +47,9 @@ class Hop:
         self.versions: dict[TableRows, Version] = {}
         self._obstacle = "the run's events have no SQL"
         self.replay: Replay | None = None
-        if self.origin and is_masked(self.origin.sql or ""):
+        if self.origin and not all(map(visibility.sees, self.origin.names)):
+            self._obstacle = NOT_SHOWN
+        elif self.origin and is_masked(self.origin.sql or ""):
             self._obstacle = "the literals of its statement were masked"
         elif self.origin and self.origin.sql:
             try:

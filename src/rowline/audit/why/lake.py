@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from rowline._api.authors import Authors, table_name
 from rowline._core.address import Address
 from rowline._core.arguments import TableArgument
-from rowline._core.errors import FILES_GONE, NoSuchTableError, RowlineError, UnknowableError
+from rowline._core.errors import FILES_GONE, RowlineError, UnknowableError
 from rowline.audit import api
 from rowline.audit.history import AuditedTable, History
 from rowline.audit.replay.sandbox import Sandbox
@@ -17,11 +17,13 @@ from rowline.emitters.tables.table import Table, no_table
 from rowline.facets.commit import Commit
 from rowline.rows.row_set import TableRows
 from rowline.rows.scan import TableScan
+from rowline.store import visibility
 from rowline.store.database import Database
 from rowline.store.queries import origins
-from rowline.store.queries.search import NotFoundError
 from rowline.store.records import Node
 from rowline.store.store import Store, store_location
+
+NOT_SHOWN = "the run used a table that you may not see"
 
 
 class Version(NamedTuple):
@@ -49,19 +51,14 @@ class Lake:
 
     def find(self, table: TableArgument) -> tuple[Node, Table]:
         """The table that a user gives, by its place or by any name that the store knows."""
-        try:
-            audited = api.open_table(table, self._options)
-        except NoSuchTableError as error:
-            try:
-                node = self.store.describe(str(table)).node
-            except NotFoundError:
-                raise error from None
-        else:
-            node = self.store.describe(table_name(audited.root)).node
-            self._tables[node.id] = audited
+        audited = api.open_table(table, self._options)
+        node = self.store.describe(table_name(audited.root)).node
+        self._tables[node.id] = audited
         return node, self._table(node)
 
     def _table(self, node: Node) -> Table:
+        if not visibility.sees(node.id):
+            raise UnknowableError(NOT_SHOWN)
         if node.dropped_at:
             raise UnknowableError(f"{node.name} has been dropped")
         if node.id not in self._tables:
@@ -96,11 +93,21 @@ class Lake:
 
     def origin(self, table: Node, commit: Commit) -> origins.Origin | None:
         with self._database.reading() as session:
-            return origins.origin(session, table.id, commit.version, commit.committed_at)
+            found = origins.origin(session, table.id, commit.version, commit.committed_at)
+        return found and _as_seen(found)
 
     def has_sources(self, table: Node) -> bool:
         with self._database.reading() as session:
             return origins.has_sources(session, table.id)
+
+
+def _as_seen(origin: origins.Origin) -> origins.Origin:
+    """A run's SQL and its column lineage would tell of a hidden table that it used."""
+    run = visibility.shown(origin.run)
+    if all(map(visibility.sees, origin.names)):
+        return origin._replace(run=run)
+    names = {x.table.id: origin.names.get(x.table.id, ()) for x in (*run.inputs, *run.outputs)}
+    return origin._replace(run=run, names=names, sql=None, outputs=[])
 
 
 def in_plain_words(error: UnknowableError) -> str:

@@ -13,4 +13,3 @@ class WhyOptions(SourceOptions, total=False):
     key: str | Sequence[str]
     depth: int | None
     replay_timeout: float | None
-    store: str | None

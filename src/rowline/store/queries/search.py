@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from rowline._core.errors import NotFoundError as NotFoundError
 from rowline._core.errors import RowlineError, pruned_notice
 from rowline._core.text import did_you_mean, storable
 from rowline._core.times import from_millis
-from rowline.store import names
+from rowline.store import names, visibility
 from rowline.store.horizon import pruned_before
 from rowline.store.queries import columns, nodes
 from rowline.store.queries.columns import ColumnKey, ColumnNames
@@ -51,10 +52,6 @@ _HAS_LINEAGE = """EXISTS (
         AND other.run_id = a.run_id AND other.side <> a.side AND other.name_id <> a.name_id)"""
 
 
-class NotFoundError(RowlineError):
-    """The store knows no such table, column, commit or run."""
-
-
 def find_table(session: Session, text: str, as_of: int | None = None) -> Node:
     """Find a table by id, location, NAMESPACE#NAME, name, end of a name or former name."""
     table_id = table_id_of(session, text, as_of)
@@ -72,7 +69,7 @@ def find_table(session: Session, text: str, as_of: int | None = None) -> Node:
 def table_id_of(session: Session, text: str, as_of: int | None = None) -> str | None:
     text = storable(text)
     if by_id := session.values("SELECT table_id FROM store_spans WHERE id = :id", id=text):
-        return str(by_id[0])
+        return str(by_id[0]) if visibility.sees(by_id[0]) else None
     full_name = names.from_text(text)
     folded = text.lower()
     lookups: list[tuple[str, dict[str, Any]]] = [
@@ -80,9 +77,11 @@ def table_id_of(session: Session, text: str, as_of: int | None = None) -> str | 
         ("n.folded = :folded AND n.name = :name", {"folded": folded, "name": text}),
         ("n.folded = :folded", {"folded": folded}),
         (_NAME_ENDS_WITH, {"folded": folded, "ends": [c + folded for c in "./"]}),
+        ("lower(n.namespace) || '.' || n.folded = :folded", {"folded": folded}),
     ]
     for condition, parameters in lookups if full_name else lookups[1:]:
         rows = session.rows(_TABLES_BY_NAME + condition, **parameters)
+        rows = [row for row in rows if visibility.sees(row.id)]
         found = _tables_at(rows, DECLARED_AT - 1 if as_of is None else as_of)
         if len(found) > 1:
             tables = nodes.ordered(nodes.load(session, found).values())[:_MAX_LISTED]
@@ -104,14 +103,20 @@ def _tables_at(rows: Sequence[Any], time: int) -> set[str]:
 
 
 def _names_of_similar_length(session: Session, text: str) -> list[str]:
-    query = "SELECT name FROM store_tables WHERE length(name) BETWEEN :low AND :high LIMIT 20000"
-    return session.values(query, low=len(text) - 3, high=len(text) + 3)
+    """Or of a longer name whose end is similar."""
+    query = "SELECT id, name FROM store_tables WHERE length(name) >= :low LIMIT 20000"
+    own = (name for key, name in session.rows(query, low=len(text) - 3) if visibility.sees(key))
+    ends = (
+        each for name in own for each in {name, name.rpartition("/")[2], name.rpartition(".")[2]}
+    )
+    return [each for each in ends if abs(len(each) - len(text)) <= 3]
 
 
 def find_node(session: Session, node_id: str, as_of: int | None = None) -> Node:
     """A job by its id, or a table."""
     node_id = storable(node_id)
-    return nodes.load(session, (), [node_id]).get(node_id) or find_table(session, node_id, as_of)
+    jobs = nodes.load(session, (), [node_id] * visibility.sees(node_id))
+    return jobs.get(node_id) or find_table(session, node_id, as_of)
 
 
 def find_column(session: Session, table: Node, name: str, as_of: int | None) -> ColumnKey:
@@ -151,18 +156,23 @@ def tables(
         )
     if no_lineage:
         conditions.append(f"t.dropped_at IS NULL AND NOT {_HAS_LINEAGE}")
+    if view := visibility.current():
+        conditions.append("t.id IN :seen")
     query = f"""SELECT id FROM store_tables t WHERE {" AND ".join(conditions)}
         ORDER BY t.dropped_at IS NOT NULL, t.name, t.namespace, t.id LIMIT :most OFFSET :skip"""
-    ids = session.values(query, like=_like(search), most=limit or FOREVER, skip=offset)
+    paging = {"most": limit or FOREVER, "skip": offset, "seen": view and view.visible}
+    ids = session.values(query, like=_like(search), **paging)
     return list(map(nodes.load(session, ids).__getitem__, ids))
 
 
 def jobs(session: Session, search: str, limit: int | None, offset: int) -> list[Node]:
-    query = """SELECT id FROM store_jobs j WHERE j.folded LIKE :like ESCAPE '!'
+    seen = "AND j.id IN :seen" if (view := visibility.current()) else ""
+    query = f"""SELECT id FROM store_jobs j WHERE j.folded LIKE :like ESCAPE '!' {seen}
         AND EXISTS (SELECT 1 FROM store_shapes s CROSS JOIN store_runs r
             WHERE s.job_id = j.id AND r.shape_id = s.id)
         ORDER BY name, namespace LIMIT :most OFFSET :skip"""
-    ids = session.values(query, like=_like(search), most=limit or FOREVER, skip=offset)
+    paging = {"most": limit or FOREVER, "skip": offset, "seen": view and view.visible_jobs}
+    ids = session.values(query, like=_like(search), **paging)
     return list(map(nodes.load(session, (), ids).__getitem__, ids))
 
 

@@ -17,7 +17,7 @@ _READING = (
     sqlite3.SQLITE_FUNCTION,
     sqlite3.SQLITE_RECURSIVE,
 )
-_ONLY_READS = "only a query that reads is allowed"
+ONLY_READS = "only a query that reads is allowed"
 
 
 def run(session: Session, query: str) -> Rows:
@@ -25,13 +25,13 @@ def run(session: Session, query: str) -> Rows:
     try:
         with (_sqlite if session.sqlite else _postgresql)(driver, query) as cursor:
             if cursor.description is None:
-                raise RowlineError(f"the query failed: {_ONLY_READS}")
+                raise RowlineError(f"the query failed: {ONLY_READS}")
             return Rows(columns=[each[0] for each in cursor.description], rows=cursor.fetchall())
     except (driver.Error, driver.Warning, ValueError) as error:
         deadlines.check()
         reason = first_line(error)
         denied = reason in ("not authorized", "authorization denied")
-        raise RowlineError(f"the query failed: {_ONLY_READS if denied else reason}") from None
+        raise RowlineError(f"the query failed: {ONLY_READS if denied else reason}") from None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 // Picks the view from the part of the address after #, so that every view is a link.
 
+import { request } from "./api.js";
 import { html, put } from "./dom.js";
 import { graphView } from "./graph.js";
 import { problem } from "./parts.js";
@@ -39,6 +40,10 @@ async function visit() {
   if (own === visits) main.ariaBusy = "false";
   if (again) setTimeout(() => own === visits && visit(), again);
 }
+
+const signOut = document.querySelector("#sign-out");
+signOut.addEventListener("click", () => fetch("page/sign-out", { method: "POST" }).then(() => location.reload()));
+request("page/session").then((isOpen) => { signOut.hidden = !isOpen; }, () => null);
 
 addEventListener("hashchange", visit);
 startSearch();

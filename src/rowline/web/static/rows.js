@@ -11,11 +11,14 @@ let token = "";
 export const showsRows = (table) => request("page/rows", { table }).catch(() => false);
 
 async function trace(question) {
-  const headers = { Authorization: `Bearer ${token}` };
+  const headers = { "Rowline-Values-Token": token };
   const response = await fetch("page/rows", { method: "POST", headers, body: JSON.stringify(question) });
-  const body = await response.json();
-  if (!response.ok) throw new Error(response.status === 401 ? "That is not the values token." : body.error);
-  return body;
+  if (response.status === 401) throw new Error("That is not the values token.");
+  if (!response.ok) throw new Error((await response.json()).error);
+  const lines = (await response.text()).trimEnd().split("\n").map((line) => JSON.parse(line));
+  const { end } = lines.pop();
+  if (!end) throw new Error("The answer was cut off.");
+  return { records: lines.map(({ record, ...rest }) => ({ ...record, ...rest })), renames: end.lines ?? [] };
 }
 
 function values({ cells, changed, reason, basis }) {
@@ -60,7 +63,7 @@ function answer({ records, renames }) {
 }
 
 export async function rowsView({ id }, show) {
-  const [{ node, columns }] = await Promise.all([get("describe", { of: id }), request("page/rows", { table: id })]);
+  const [{ node, columns }, { needsToken }] = await Promise.all([get("describe", { of: id }), request("page/rows", { table: id })]);
   const column = html("select", {}, columns.map(({ name }) => html("option", { value: name }, name)),
     html("option", { value: "" }, "(row id)"));
   const value = html("input", { required: "", autocomplete: "off", spellcheck: "false" });
@@ -80,6 +83,6 @@ export async function rowsView({ id }, show) {
   show(`Rows of ${shortName(node)}`, html("article", {},
     html("div", { class: "heading" }, html("h1", {}, "Row history"), nodeLink(node)),
     html("form", { class: "card trace", onsubmit },
-      field("Column", column), field("Value", value), field("Values token", secret), button),
+      field("Column", column), field("Value", value), needsToken && field("Values token", secret), button),
     result));
 }

@@ -1,14 +1,13 @@
 """The answer of `rowline why` for people: a short tree, and the commands to run next."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from rowline._core.errors import UnknowableError
-from rowline._core.text import counted, printable
+from rowline._core.settings import DEFAULT_STATE
+from rowline._core.text import counted
 from rowline.audit.why import api
 
 if TYPE_CHECKING:
@@ -23,11 +22,17 @@ _INDENT = "  "
 _CAUSES_SHOWN = 3
 
 
-def show_answer(question: api.Question, where: list[str], store_flag: str = "") -> None:
+def lines(question: api.Question, where: Sequence[str], flag: str = "") -> Iterator[str]:
     cause = question.cause
-    lines = _cause_lines(question.lake, cause, where, store_flag) if cause else _lines(question)
-    for line in lines:
-        typer.echo(printable(line))
+    return _cause_lines(question.lake, cause, where, flag) if cause else _lines(question)
+
+
+def store_flag(options: Mapping[str, Any]) -> str:
+    """For the commands that are printed. A URL is left out, since it may hold a secret."""
+    store, state = options.get("store") or "", str(options.get("state") or DEFAULT_STATE)
+    if store.startswith("sqlite:"):
+        return f" --store {shlex.quote(store)}"
+    return "" if store or state == str(DEFAULT_STATE) else f" --state {shlex.quote(state)}"
 
 
 def _short(table: "Node") -> str:
@@ -95,7 +100,7 @@ def _some_rows(rows: "RowSet", depth: int) -> Iterator[str]:
         yield f"{_INDENT * depth}and {len(rows) - _ROWS_SHOWN:,} more"
 
 
-def _cause_lines(lake: "Lake", root: "Cause", where: list[str], flag: str) -> Iterator[str]:
+def _cause_lines(lake: "Lake", root: "Cause", where: Sequence[str], flag: str) -> Iterator[str]:
     subject = f"{_short(root.table)}, {' '.join(where)}"
     if not root.changes:
         yield f"{subject}: its last change is unknown: {root.reason}"

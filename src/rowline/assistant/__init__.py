@@ -1,0 +1,1 @@
+"""The tools that an assistant gets, over the Model Context Protocol."""

@@ -1,0 +1,1 @@
+"""One definition of each question about rows, for the command, Python, HTTP and MCP."""
