@@ -28,7 +28,7 @@ class NamedShop(Shop):
 
 
 def random_pipeline(shop, draw):
-    """Returns the tables' names, and the runs. An open table takes only numbers from a hidden one."""
+    """Returns the tables and the runs. An open table takes only numbers from a hidden one."""
     names, runs = [], []
     for n, is_open in enumerate([True, False, True, False, *draw.choices([True, False], k=2)]):
         name = f"open_{n}" if is_open else f"{MARKER}_{n}"

@@ -73,7 +73,7 @@ def test_the_store(team):
         ("changes orders --format csv", 0),
         ("diff customers --base 3 --key id --exit-code", 1),
         ("diff customers --base 99 --exit-code", 2),
-        ("blame orders --where country=DE --format jsonl", 0),
+        ("blame orders --where id=2 --format jsonl", 0),
         ("why takings --where country=DE --changed", 0),
         ("locate customers --where-file people.csv --format sql", 1),
         ("alerts payments --when 'deleted > 0' --exit-code", 1),
