@@ -97,16 +97,18 @@ def test_a_question_stops_at_its_limits_and_when_its_client_leaves(demo_store, t
     def running():
         return 'rowline_query_running{kind="sql"} 1' in fetch(f"{url}/metrics").data.decode()
 
-    with serving(tmp_path, "--store", demo_store, "--query-memory", "1GB") as url:
+    (temporary := tmp_path / "temporary").mkdir()
+    with serving(tmp_path, "--store", demo_store, "--query-memory", "1GB", TMPDIR=temporary) as url:
         body, address = json.dumps({"query": ENDLESS.format("count(*)")}), urlsplit(url)
         with socket.create_connection((address.hostname, address.port)) as client:
             head = f"POST /api/v1/sql HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
             client.sendall(f"{head}\r\n\r\n{body}".encode())
             wait_until(running)
             assert status(url) == 200
-        wait_until(lambda: not running())
+        wait_until(lambda: not (running() or any(temporary.iterdir())))
         with pytest.raises(rowline.RowlineError, match="memory"):
             rowline.Store(url).sql(ENDLESS.format("zeroblob(10000000)"))
+    assert "Traceback" not in (tmp_path / "serve.log").read_text()
     with (
         serving(tmp_path, "--store", demo_store, "--query-timeout", "1") as url,
         pytest.raises(rowline.RowlineError, match="--query-timeout"),

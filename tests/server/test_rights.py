@@ -3,12 +3,16 @@
 import json
 import random
 
+import pyarrow as pa
 import pytest
 import urllib3
+from deltalake import write_deltalake
 
 import rowline
 from rowline.assistant.tools import TOOLS
 from rowline.store.remote import LOOKUPS, WALKS
+from support import lineage
+from support.command import run
 from support.lineage import VIEWS
 from support.page import serving
 from support.shop import Shop
@@ -155,3 +159,30 @@ def test_a_hidden_table_leaks_through_no_route_and_no_tool(shop, store, tmp_path
     }
     assert asked >= {(x, str(tmp_path / names[1]), x == "owner") for x in ("owner", "partner")}
     assert "id=1" not in str(logged)
+
+
+def test_a_right_follows_the_names_that_a_table_has_now(sqlite, tmp_path, monkeypatch):
+    def table(folder, name, **facts):
+        return lineage.table(f"file#{tmp_path / folder}", also=[name], **facts)
+
+    steps = [
+        *(table(folder, f"shop.{folder}") for folder in ("reused", "moved", "gone", "report")),
+        table("reused", "shop.reused", change="DROP"),
+        table("reused", "hr.salaries", change="CREATE"),
+        table("moved", "hr.moved", change="RENAME", was="shop.moved"),
+        table("gone", "hr.gone", change="RENAME", was="shop.gone"),
+        table("gone", "hr.gone", change="DROP"),
+    ]
+    lineage.add(sqlite, *(lineage.run(f"j{n}", 100 * n, [], [x]) for n, x in enumerate(steps)))
+    lineage.add(sqlite, lineage.run("CopySalariesOver", 2000, ["hr.salaries"], ["shop.report"]))
+    for folder in ("reused", "moved", "gone", "report"):
+        write_deltalake(tmp_path / folder, pa.table({"text": ["salaries"]}))
+    (access := tmp_path / "access.yml").write_text("readers: {a: {token-env: A, values: shop.*}}")
+    monkeypatch.setenv("ROWLINE_READ_TOKEN", "a")
+    with serving(tmp_path, "--access-file", access, "--show-values", tmp_path, A="a") as url:
+        assert {x.name for x in rowline.Store(url).tables()} == {"shop.report", "shop.reused"}
+        assert "Salaries" not in repr(rowline.Store(url).upstream("report"))
+        assert '"salaries"' in run("why", "report", "--where=text=salaries", "--server", url).stdout
+        for name in ("shop.reused", *(tmp_path / each for each in ("reused", "moved", "gone"))):
+            with pytest.raises(rowline.RowlineError, match=r"another table|does not show you"):
+                rowline.changes(name, server=url)

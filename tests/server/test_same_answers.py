@@ -21,7 +21,7 @@ QUERIES = [
     "SELECT c.version, c.version, NULL FROM commits c WHERE c.path LIKE '%/customers' ORDER BY 1",
     """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3)
         SELECT i, rank() OVER (ORDER BY i DESC), lower('A') || 'b', i / 2 FROM n ORDER BY 1""",
-    "SELECT 1 FROM runs WHERE FALSE",
+    "SELECT 1 FROM runs WHERE job_name = 'store_events'",
 ]
 
 
@@ -79,6 +79,7 @@ def test_the_store(team):
         ("alerts payments --when 'deleted > 0' --exit-code", 1),
         ("impact shop.customers --column country", 0),
         ("upstream ordres", 1),
+        ("graph --format dot", 0),
         ("sql 'SELECT committed_at, deleted FROM commits ORDER BY 1, 2' --format csv", 0),
     ],
 )
@@ -110,6 +111,14 @@ def test_every_command_takes_a_name(demo_store, command):
         for table in ("shop.customers", LAKE / "customers")
     )
     assert by_name.returncode == 0 and len(by_name.stdout) == len(by_path.stdout) > 0
+
+
+def test_what_a_server_would_answer_otherwise_is_refused(tmp_path):
+    (tmp_path / "rowline.yml").write_text("server: http://127.0.0.1:1\nrules: [shrink]")
+    with pytest.raises(rowline.RowlineError, match="its own rules"):
+        rowline.alerts()
+    with pytest.raises(rowline.RowlineError, match="no value for id"):
+        rowline.changes("orders", where={"id": []})
 
 
 def test_a_misspelt_name_gets_the_right_one(demo_store):

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rowline._core.arguments import TableArgument
-from rowline._core.errors import NoSuchTableError, RowlineError
+from rowline._core.errors import NoSuchTableError, NotFoundError, RowlineError
 from rowline._core.settings import Settings
+
+if TYPE_CHECKING:
+    from rowline.store.records import Node
+    from rowline.store.store import Store
 
 Opened = TypeVar("Opened")
 
@@ -31,7 +35,6 @@ def open_by_any_name(
 
 def _location(name: str, options: Mapping[str, Any], failure: RowlineError) -> str | None:
     from rowline._api.authors import open_authors
-    from rowline.store.queries.search import NotFoundError
 
     settings = Settings(store=options.get("store"), state=options.get("state"))
     with open_authors(settings.value("store"), settings.value("state")) as authors:
@@ -43,9 +46,13 @@ def _location(name: str, options: Mapping[str, Any], failure: RowlineError) -> s
             if not isinstance(failure, NoSuchTableError):
                 return None
             raise NoSuchTableError(f"{failure}. And {unknown}") from None
-        if not node.path:
-            raise NoSuchTableError(f"the store knows {node.name}, but not where it lies")
-        with suppress(NotFoundError):
-            if store.describe(node.path).node.id != node.id:
-                raise RowlineError(f"{node.name} is gone, and {node.path} holds another table")
-        return node.path
+        return location_of(store, node)
+
+
+def location_of(store: "Store", node: "Node") -> str:
+    if not node.path:
+        raise NoSuchTableError(f"the store knows {node.name}, but not where it lies")
+    with suppress(NotFoundError):
+        if store.describe(node.path).node.id != node.id:
+            raise RowlineError(f"{node.name} is gone, and {node.path} holds another table")
+    return node.path

@@ -45,7 +45,7 @@ class FindTable(Tool, kw_only=True):
 
     async def call(self, api: Api) -> Json:
         page = await _get(api, "tables", self.fields())
-        if self.offset or len(page["items"]) > 1 or not (page["items"] or self.search):
+        if self.offset or page["next"] or page["items"][1:] or not (page["items"] or self.search):
             page["items"] = [
                 {k: x[k] for k in ("namespace", "name", "kind")} for x in page["items"]
             ]
@@ -65,7 +65,7 @@ class Lineage(Tool, kw_only=True):
     depth: Annotated[int, Meta(ge=1, description="How many jobs away.")] | None = None
 
     async def call(self, api: Api) -> Json:
-        return await _get(api, self.direction, self.fields("direction"))
+        return await _named(api, self.direction, self.fields("direction"))
 
 
 class Impact(Tool, kw_only=True):
@@ -75,10 +75,7 @@ class Impact(Tool, kw_only=True):
     column: _Column | None = None
 
     async def call(self, api: Api) -> Json:
-        page = await _get(api, "impact", self.fields())
-        for each in page["items"]:
-            each |= {name: each["node"][name] for name in ("kind", "owners")}
-        return page
+        return await _named(api, "impact", self.fields(), "kind", "owners")
 
 
 class Commits(Tool, kw_only=True, rename="camel"):
@@ -88,7 +85,7 @@ class Commits(Tool, kw_only=True, rename="camel"):
     run_id: str | None = None
 
     async def call(self, api: Api) -> Json:
-        return await _get(api, "commits", self.fields())
+        return await _named(api, "commits", self.fields())
 
 
 class Sql(Tool, kw_only=True):
@@ -162,6 +159,16 @@ async def _get(api: Api, route: str, fields: Json) -> Json:
     return msgspec.json.decode(await api("GET", f"/api/v1/{route}", fields), type=Json)
 
 
+async def _named(api: Api, route: str, fields: Json, *more: str) -> Json:
+    """A page in which a table or a job is given by its name, and by `more` of its fields."""
+    page = await _get(api, route, fields)
+    for item in page["items"]:
+        for role in {"source", "job", "target", "node", "table"}.intersection(item):
+            if node := item[role]:
+                item |= {role: node["name"], **{name: node[name] for name in more}}
+    return page
+
+
 async def _ask(api: Api, route: str, fields: Json, *, keeps_nulls: bool = False) -> Json:
     body = await api("POST", f"/api/v1/{route}", fields)
     try:
@@ -177,13 +184,12 @@ async def _ask(api: Api, route: str, fields: Json, *, keeps_nulls: bool = False)
 
 
 def _shortened(value: Any) -> Any:
-    """A table or a job is given by its name. What is cut says so."""
+    """What is cut says so."""
     if isinstance(value, str) and (more := len(value) - _MAX_CHARACTERS) > 0:
         return f"{value[:_MAX_CHARACTERS]}… ({more:,} more characters)"
     if isinstance(value, list):
         cut = [f"… ({len(value) - _MAX_ITEMS:,} more)"] * (len(value) > _MAX_ITEMS)
         return [*map(_shortened, value[:_MAX_ITEMS]), *cut]
     if isinstance(value, dict):
-        is_node = "droppedAt" in value and "columns" not in value and "namespace" in value
-        return value["name"] if is_node else {k: _shortened(v) for k, v in value.items()}
+        return {k: _shortened(v) for k, v in value.items()}
     return value

@@ -218,7 +218,7 @@ def tables(
     print_answers(found, Node, format, empty="No tables.")
 
 
-def graph(period: Period, location: StoreOptions, format: Edges = GraphFormat.table) -> None:
+def graph(period: Period, location: QueryOptions, format: Edges = GraphFormat.table) -> None:
     """Export the whole graph.
 
     Example: rowline graph --format dot | dot -Tsvg > lineage.svg

@@ -54,8 +54,10 @@ class Answer(NamedTuple):
 class Question(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     needs_values: ClassVar[bool] = True
 
-    limit: Annotated[int, Meta(ge=0, description="At most so many records.")] | None = None
-    offset: Annotated[int, Meta(ge=0, description="The `next` of the page before.")] = 0
+    limit: Annotated[int, Meta(ge=0, le=1 << 40, description="At most so many records.")] | None = (
+        None
+    )
+    offset: Annotated[int, Meta(ge=0, le=1 << 40, description="The `next` of the page before.")] = 0
 
     def answer(self, setup: Setup) -> AbstractContextManager[Answer]:
         raise NotImplementedError

@@ -43,6 +43,15 @@ def ask(
     else:
         from rowline.questions.streams import from_server
 
+        if (
+            settings
+            and "rules" in settings.structured
+            and not {"rule", "when"} & {*filter(given.get, given)}
+        ):
+            raise RowlineError(
+                f"a server knows its own rules, and not those of {settings.file}; "
+                "name some with --rule, or give --server none"
+            )
         names = {each.name: each.encode_name for each in structs.fields(kind)}
         sent = {names[name]: _as_sent(name, value) for name, value in given.items()}
         if file := given.get("where_file"):
@@ -78,13 +87,16 @@ def ask_changes(
 def _as_sent(name: str, value: Any) -> object:
     """As it would be typed."""
     from rowline.audit.locate.keys import as_typed
-    from rowline.emitters.tables.handles import read_handle
     from rowline.rows.where import where_values
 
     if name in ("table", "other"):
-        text = handle if isinstance(handle := read_handle(value), str) else handle.location
+        if not isinstance(value, str | os.PathLike):
+            raise RowlineError("a server opens the table itself, so give its name or its location")
+        text = os.fspath(value)
         return os.path.abspath(text) if text.startswith(".") or _is_table_here(text) else text
     if name == "where" and isinstance(value, Mapping):
+        if empty := [column for column, own in where_values(value) if not own]:
+            raise RowlineError(f"where has no value for {empty[0]}")
         pairs = ((column, each) for column, own in where_values(value) for each in own)
         return [f"{column}={'null' if x is None else as_typed(x)}" for column, x in pairs]
     if name == "where":

@@ -8,7 +8,9 @@ import msgspec
 import pyarrow as pa
 from msgspec import Struct, structs
 
+from rowline._api.names import location_of
 from rowline._core.errors import ForbiddenError, NotFoundError, RowlineError, safe_message
+from rowline.emitters.protocol.emitter import installed
 from rowline.emitters.storage import canonical, is_within
 from rowline.emitters.tables import gate
 from rowline.questions.answer import Answer, Ending, Question, Setup
@@ -47,10 +49,11 @@ class Roots(Struct, frozen=True):
 
 
 def shows_values(store: Store, roots: Roots, patterns: Sequence[str], root: str) -> bool:
+    """By the names that the table in that folder has now, even if the reader cannot see it."""
     names = {_real(root)}
-    with suppress(NotFoundError):
+    with suppress(NotFoundError), visibility.applied(None):
         details = store.describe(root)
-        own = [x for x in details.names if x.current] or details.names
+        own = (x for x in details.names if x.current and not details.node.dropped_at)
         names.update(*(visibility.spellings(x.namespace, x.name, None) for x in own))
         names.update([details.node.path] if details.node.path else [])
     return roots.has(root) and Patterns(patterns).match(names)
@@ -104,12 +107,13 @@ class Guest:
                 return name
             if not (name.startswith("/") or "://" in name):
                 raise
+            # An old metadata file may be that of an earlier table in the same folder.
+            if "\0" in name or any(each.root(name) != name for each in installed()):
+                raise RowlineError("give a server the table's name or its folder") from None
             location = name
         else:
-            if not (location := node.path or ""):
-                raise RowlineError(f"the store knows {node.name}, but not where it lies")
-            if self._store.describe(location).node.id != node.id:
-                raise RowlineError(f"{node.name} is gone, and {location} holds another table")
+            with visibility.applied(None):
+                location = location_of(self._store, node)
         return self._roots.tables.get(location, location)
 
 
@@ -141,7 +145,7 @@ def _scrubbed(answer: Answer, view: View, asked: str) -> Answer:
 
     def ending() -> Ending:
         own = answer.ending()
-        texts = {x: text(x, getattr(own, x)) for x in ("gaps", "notices", "lines")}
+        texts = {x: text(x, getattr(own, x)) for x in ("gaps", "notices")}
         return structs.replace(own, **texts)
 
     return Answer(answer.records._replace(tables=tables()), ending, answer.lines)

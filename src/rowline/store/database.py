@@ -63,7 +63,8 @@ class Database:
         elif address.scheme == "postgresql":
             self._engine = _postgresql(address)
         else:
-            raise address.error("a store is sqlite:PATH or postgresql://HOST:PORT/DATABASE")
+            hint = "; for a server, use --server" * address.scheme.startswith("http")
+            raise address.error(f"a store is sqlite:PATH or postgresql://HOST:PORT/DATABASE{hint}")
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

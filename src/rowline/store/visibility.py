@@ -13,13 +13,13 @@ from msgspec import Struct, structs
 
 from rowline.store.records import Commit, Edge, Node, Reached, Use
 from rowline.store.session import Session
-from rowline.store.times import FOREVER
+from rowline.store.times import DECLARED_AT, FOREVER
 
 HIDDEN = "(hidden)"
 
 Answer = TypeVar("Answer")
 
-_NAMES = """SELECT s.table_id, n.namespace, n.name, s.until, t.path
+_NAMES = """SELECT s.table_id, n.namespace, n.name, s.since, s.until, t.path
     FROM store_spans s CROSS JOIN store_names n CROSS JOIN store_tables t
     WHERE n.id = s.name_id AND t.id = s.table_id"""
 _USES = """SELECT DISTINCT j.id, j.name, m.side, s.table_id FROM store_jobs j
@@ -27,7 +27,7 @@ _USES = """SELECT DISTINCT j.id, j.name, m.side, s.table_id FROM store_jobs j
     LEFT JOIN store_shape_tables m ON m.shape_id = h.id
     LEFT JOIN store_spans s ON s.name_id = m.name_id"""
 _PROSE = ("description", "reason", "job_name", "job_namespace")
-_WORD = re.compile(r"[^\W_]+")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 
 
 class Patterns:
@@ -53,7 +53,8 @@ class View:
             rows[row.table_id].append(row)
         self.visible = frozenset(k for k, own in rows.items() if allowed.match(_last_names(own)))
         self._hidden_names = {(x.name, x.path) for k in rows.keys() - self.visible for x in rows[k]}
-        shown = {words for key in self.visible for x in rows[key] for words in _phrases(x.name)}
+        self._names = {x.name for key in self.visible for x in rows[key]}
+        shown = {words for name in self._names for words in _phrases(name)}
         phrases = {words for name, _ in self._hidden_names for words in _phrases(name)} - shown
         self._phrases: dict[str, list[tuple[str, ...]]] = defaultdict(list)
         for words in sorted(filter(None, phrases), key=len, reverse=True):
@@ -75,7 +76,7 @@ class View:
         return visible, frozenset(names[each] for each in names.keys() - visible)
 
     def hides(self, name: str, path: str | None) -> bool:
-        return (name, path) in self._hidden_names
+        return name not in self._names or (name, path) in self._hidden_names
 
     def job_name(self, name: str) -> str:
         return HIDDEN if name in self.hidden_job_names or self.scrubbed(name) != name else name
@@ -83,7 +84,7 @@ class View:
     def scrubbed(self, text: str, asked: str = "") -> str:
         """Without the names of hidden tables. To hide one that was `asked` would confirm it."""
         found, pieces, end = list(_WORD.finditer(text)), [], 0
-        words, asked = [each[0].lower() for each in found], " ".join(_WORD.findall(asked.lower()))
+        words, asked = [each[0].lower() for each in found], " ".join(_words(asked))
         for at, word in enumerate(words):
             for phrase in self._phrases.get(word, ()) if found[at].start() >= end else ():
                 if tuple(words[at : at + len(phrase)]) == phrase and " ".join(phrase) not in asked:
@@ -128,6 +129,7 @@ class View:
 
 def _last_names(rows: Sequence[Any]) -> set[str]:
     """A table keeps no right by a former name."""
+    rows = [row for row in rows if row.since < DECLARED_AT] or rows
     last = min(max(row.until for row in rows), FOREVER - 1)
     own = (row for row in rows if row.until >= last)
     return {name for row in own for name in spellings(row.namespace, row.name, row.path)}
@@ -137,7 +139,11 @@ def _phrases(name: str) -> set[tuple[str, ...]]:
     """The words of a name, and of its last part, since engines join them in many ways."""
     last = name.rstrip("/").rpartition("/")[2]
     parts = name, last, last if "/" in name else last.rpartition(".")[2]
-    return {tuple(_WORD.findall(each.lower())) for each in parts}
+    return {_words(each) for part in parts for each in (part, part.lower())}
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(each.lower() for each in _WORD.findall(text))
 
 
 _current: ContextVar[View | None] = ContextVar("view", default=None)
@@ -159,6 +165,10 @@ def applied(view: View | None) -> Iterator[None]:
 
 def shown(answer: Answer) -> Answer:
     return view.shown(answer) if (view := current()) else answer
+
+
+def scrubbed(text: str | None) -> str | None:
+    return view.scrubbed(text) if text and (view := current()) else text
 
 
 def sees(node_id: str) -> bool:

@@ -6,6 +6,7 @@ import os
 import resource
 import struct
 import sys
+import tempfile
 import threading
 from pathlib import Path
 from typing import IO, Any, cast
@@ -41,6 +42,8 @@ class Task(Struct, kw_only=True):
     secret: bytes
     seconds: float
     memory: int
+    folder: str = ""
+    """For temporary files. The server removes it, since a killed process cannot."""
 
 
 class _Frames(io.RawIOBase):
@@ -88,6 +91,7 @@ def main() -> None:
 def _answer(task: Task, frames: _Frames) -> bool:
     from rowline.web.row_history import PATH, RowHistory
 
+    tempfile.tempdir = os.environ["TMPDIR"] = task.folder
     resource.setrlimit(resource.RLIMIT_DATA, (task.memory, task.memory))
     logging.getLogger().addHandler(warnings := _Warnings())
     question = msgspec.json.decode(task.question, type={**QUESTIONS, PATH: RowHistory}[task.path])

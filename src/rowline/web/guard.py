@@ -3,7 +3,7 @@
 import hmac
 import ipaddress
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -76,7 +76,10 @@ class Guard:
 
     def _tokens(self) -> list[tuple[bytes, Reader]]:
         plain = [(x, Reader("the read token", _ALL_LINEAGE)) for x in self._access.read.usable()]
-        return [*plain, *(self._readers.tokens() if self._readers else ())]
+        # If the access file is bad, `behind_proxy` says so to those who need it.
+        with suppress(HTTPException):
+            plain += list(self._readers.tokens() if self._readers else ())
+        return plain
 
     async def sign_in(self, request: Request) -> Response:
         self.require(request)

@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import sys
+import tempfile
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 import structlog
@@ -15,8 +16,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Message, Send
 
+from rowline._core.wire import BROKEN_ENDS
 from rowline.collector.intake.api import unavailable
 from rowline.service.queries import MAX_REQUESTS, WORKERS, Queries, disconnected
+from rowline.web.answering import DATA, FRAME, OPENED, REFUSED, Task
 from rowline.web.responses import HEADERS
 
 log = structlog.get_logger()
@@ -33,9 +36,10 @@ class Line:
         self._requests = 0
         self._running: set[Process] = set()
         self._spare: Process | None = None
+        self._keepers: set[asyncio.Task[None]] = set()
         queries.metrics.watch(kind, lambda: self._requests, self._running.__len__)
 
-    async def answer(self, request: Request, send: Send, reader: str, task: Any) -> None:
+    async def answer(self, request: Request, send: Send, reader: str, task: Task) -> None:
         """The caller has checked the request's token, and has read its body."""
         metrics, seconds = self._queries.metrics, self._queries.timeout
         if self._requests >= MAX_REQUESTS:
@@ -63,14 +67,13 @@ class Line:
         assert refusal
         await response.fail(refusal)
 
-    async def _run(self, task: Any, reader: str, response: "_Response") -> HTTPException | None:
-        from rowline.web.answering import DATA, FRAME, OPENED, REFUSED
-
+    async def _run(self, task: Task, reader: str, response: "_Response") -> HTTPException | None:
         async with self._turns:
             spare, self._spare = self._spare, None
             process = spare if spare and spare.returncode is None else await _start()
             assert process.stdin and process.stdout
             self._running.add(process)
+            task.folder = tempfile.mkdtemp(prefix="rowline-question-")
             try:
                 process.stdin.write(msgspec.json.encode(task) + b"\n")
                 while True:
@@ -96,17 +99,31 @@ class Line:
                 return HTTPException(500, "the question ended early, as when it runs out of memory")
             finally:
                 self._running.discard(process)
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.stdin.close()
-                self._warming = asyncio.create_task(self._warm())
+                self._keepers.add(keeper := asyncio.create_task(self._keep_spare()))
+                keeper.add_done_callback(self._keepers.discard)
+                await _end(process)
+                shutil.rmtree(task.folder, ignore_errors=True)
 
-    async def _warm(self) -> None:
+    async def _keep_spare(self) -> None:
         """Python takes a second to load, which the next question is spared."""
-        process = None if self._spare else await _start()
-        if process and process.stdin and self._spare:
-            process.stdin.close()
+        if self._spare:
+            return
+        process = await _start()
         self._spare = self._spare or process
+        try:
+            await process.wait() if self._spare is process else await _end(process)
+        finally:
+            if self._spare is process:
+                await _end(process)
+
+
+async def _end(process: Process) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    assert process.stdin
+    process.stdin.close()
+    await process.communicate()
 
 
 async def _start() -> Process:
@@ -135,8 +152,6 @@ class _Response:
 
     async def fail(self, refusal: HTTPException) -> None:
         """Once the status is out, the response is left unfinished, which cuts the connection."""
-        from rowline._core.wire import BROKEN_ENDS
-
         if not self._has_begun:
             raise refusal
         with suppress(TimeoutError):  # the client does not read

@@ -9,6 +9,7 @@ from rowline._core.errors import UnknowableError
 from rowline._core.settings import DEFAULT_STATE
 from rowline._core.text import counted
 from rowline.audit.why import api
+from rowline.store.visibility import scrubbed
 
 if TYPE_CHECKING:
     from rowline.audit.why.causes import Cause
@@ -46,7 +47,7 @@ def _job(lake: "Lake", run_id: str, name: str | None) -> str:
     application = lake.store.run(str(run.parent_id)) if run and is_spark else None
     if name and application and name.startswith(f"{application.job.name}."):
         return application.job.name
-    return name or f"run {run_id}"
+    return scrubbed(name) or f"run {run_id}"
 
 
 def _lines(question: api.Question) -> Iterator[str]:
@@ -68,7 +69,7 @@ def _branches(
     for place, found in enumerate(own, 1):
         yield _INDENT * depth + _heading(lake, found)
         if found.reason:
-            yield f"{_INDENT * (depth + 1)}({found.reason})"
+            yield f"{_INDENT * (depth + 1)}({scrubbed(found.reason)})"
         yield from _some_rows(found.rows, depth + 1) if found.rows else ()
         if all(later.at != found.at for later in own[place:]):
             yield from _branches(lake, waiting, found.at, depth + 1)
@@ -103,7 +104,7 @@ def _some_rows(rows: "RowSet", depth: int) -> Iterator[str]:
 def _cause_lines(lake: "Lake", root: "Cause", where: Sequence[str], flag: str) -> Iterator[str]:
     subject = f"{_short(root.table)}, {' '.join(where)}"
     if not root.changes:
-        yield f"{subject}: its last change is unknown: {root.reason}"
+        yield f"{subject}: its last change is unknown: {scrubbed(root.reason)}"
         return
     effect = _effect(lake, root)
     yield f"{subject}: {effect} {_commit(lake, root)}"
@@ -111,7 +112,7 @@ def _cause_lines(lake: "Lake", root: "Cause", where: Sequence[str], flag: str) -
         if cause.depth:
             yield _INDENT * cause.depth + _because(lake, cause)
         if cause.notes and cause.changes:
-            yield f"{_INDENT * (cause.depth + 1)}({cause.notes})"
+            yield f"{_INDENT * (cause.depth + 1)}({scrubbed(cause.notes)})"
     first = [each for each in root.all() if each.is_first]
     if len(first) == 1 and first[0].depth and all(each.changes for each in root.all()):
         yield ""
@@ -152,7 +153,7 @@ def _counts(cause: "Cause", of_table: str) -> str:
 
 def _because(lake: "Lake", cause: "Cause") -> str:
     if not cause.changes:
-        return f"perhaps because of {_short(cause.table)}: {cause.reason}"
+        return f"perhaps because of {_short(cause.table)}: {scrubbed(cause.reason)}"
     counts = _counts(cause, f" of {_short(cause.table)}")
     return f"{'' if cause.is_certain else 'perhaps '}because {counts} {_commit(lake, cause)}"
 

@@ -29,16 +29,16 @@ def checked(session: Session, query: str) -> str:
     if session.sqlite:
         # SQLite has no escapes in names, and no function that reads a table or a file.
         names = {*session.values("SELECT lower(name) FROM sqlite_master"), "dbstat"} - {*VIEWS}
-        for word in re.findall(r"\w+", query.lower()):
-            if word in names or word.startswith(("sqlite_", "pragma_")):
-                raise _no_view(word)
-        if not view:
+        words = re.findall(r"\w+", query.lower())
+        if not (view or any(x in names or x.startswith(("sqlite_", "pragma_")) for x in words)):
             return query
     # What runs is written anew from what was checked, so the database cannot read it otherwise.
     dialect = "sqlite" if session.sqlite else "postgres"
     try:
         [tree] = filter(None, sqlglot.parse(query, read=dialect))
-        if not isinstance(tree, exp.Query) or tree.find(exp.DML, exp.Into, exp.Lock, exp.Command):
+        if not isinstance(tree, exp.Query | exp.Values) or tree.find(
+            exp.DML, exp.Into, exp.Lock, exp.Command
+        ):
             raise RowlineError(f"the query failed: {user_sql.ONLY_READS}")
         if not session.sqlite:
             _check_functions(session, tree)
@@ -50,8 +50,10 @@ def checked(session: Session, query: str) -> str:
 
 def checked_condition(session: Session, condition: str) -> str:
     """For a rule's condition on `commits`."""
-    start = "SELECT 1 FROM commits WHERE "
-    return checked(session, start + condition).partition(" WHERE ")[2]
+    query = checked(session, f"SELECT 1 FROM commits WHERE {condition}")
+    if not (own := query.partition(" WHERE ")[2].strip()):
+        raise RowlineError("--when needs a condition")
+    return own
 
 
 def _check_functions(session: Session, tree: exp.Expr) -> None:
@@ -76,7 +78,8 @@ def _replace_tables(session: Session, tree: exp.Expr, view: View | None, dialect
         raise RowlineError("the query failed: write IN (SELECT ...)")
     for table in list(tree.find_all(exp.Table)):
         name = table.name.lower()
-        if isinstance(table.this, exp.Func) and not table.db:
+        is_internal = table.this.name.lower().startswith(("dbstat", "pragma_", "sqlite_"))
+        if isinstance(table.this, exp.Func) and not (table.db or is_internal):
             continue
         if table.db or not isinstance(table.this, exp.Identifier) or name not in (*own, *VIEWS):
             raise _no_view(table.sql(dialect))
