@@ -178,8 +178,8 @@ def test_a_right_follows_the_names_that_a_table_has_now(sqlite, tmp_path, monkey
     for folder in ("reused", "moved", "gone", "report"):
         write_deltalake(tmp_path / folder, pa.table({"text": ["salaries"]}))
     (access := tmp_path / "access.yml").write_text("readers: {a: {token-env: A, values: shop.*}}")
-    monkeypatch.setenv("ROWLINE_READ_TOKEN", "a")
     with serving(tmp_path, "--access-file", access, "--show-values", tmp_path, A="a") as url:
+        monkeypatch.setenv("ROWLINE_READ_TOKEN", "a")
         assert {x.name for x in rowline.Store(url).tables()} == {"shop.report", "shop.reused"}
         assert "Salaries" not in repr(rowline.Store(url).upstream("report"))
         assert '"salaries"' in run("why", "report", "--where=text=salaries", "--server", url).stdout

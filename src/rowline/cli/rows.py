@@ -68,9 +68,10 @@ def show_trace(traced: RecordStream, notes: Iterable[str]) -> bool:
             console.print(_headline(record))
             _print_indented(console, _change_line(record, with_id=False))
             _print_notes(console, record)
-    for note in notes if positions else ():
+    has_changes = len(records) > len(gaps)
+    for note in notes if has_changes else ():
         console.print(Text(printable(f"({note})"), "dim"))
-    return bool(positions)
+    return has_changes
 
 
 def _show_changes(console: Console, records: Iterable[Json]) -> None:
