@@ -180,6 +180,7 @@ def test_the_people_of_a_file_are_not_mixed_up(people, tmp_path, text):
         (f"email\n{ADA},x\n", "line 2 has a cell under no column"),
         (f"id\n{ADA}\n", "id is of type long, and a value is not"),
         ("email\n4.47701E+11\n", "a spreadsheet rounded"),
+        (f"email\n{ADA}\0\n", "control character"),
         ("email\n", "nobody"),
     ],
 )

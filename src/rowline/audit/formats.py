@@ -14,10 +14,7 @@ from rowline.emitters.files.batches import BATCH_BYTES, as_array, in_batches, sl
 from rowline.emitters.protocol.change import Column
 from rowline.facets.events import Json
 from rowline.rows.images import SIDES
-from rowline.rows.json_values import json_pieces, json_rows, json_values, text_pieces
-
-JSON_TEXT = {b"format": b"json"}
-"""The metadata of a field that holds rows as JSON text, as those of several tables must be."""
+from rowline.rows.json_values import JSON_TEXT, json_pieces, json_rows, json_values, text_pieces
 
 _ROWS_AT_ONCE = 4096
 _ROW_GROUP_BYTES = 64 << 20

@@ -18,6 +18,9 @@ import pyarrow.compute as pc
 from rowline.emitters.files.batches import BATCH_BYTES, slices
 from rowline.emitters.protocol.change import Column
 
+JSON_TEXT = {b"format": b"json"}
+"""The metadata of a field that holds rows as JSON text, as those of several tables must be."""
+
 _PIECE_CHARACTERS = 1 << 20
 
 

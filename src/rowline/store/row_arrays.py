@@ -8,9 +8,9 @@ from decimal import Decimal
 import msgspec
 import pyarrow as pa
 
+from rowline.rows.json_values import JSON_TEXT
 from rowline.store.records import Rows, unique_names
 
-_JSON_TEXT = {b"format": b"json"}
 _PLAIN = (bool, int, float, str, bytes, Decimal, date, datetime)
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 
@@ -29,7 +29,7 @@ def _column(name: str, values: Sequence[object]) -> tuple[pa.Field, pa.Array]:
             array = pa.array(values, pa.large_binary() if bytes in kinds else None)
             return pa.field(name, array.type), array
     texts = [None if each is None else _ENCODER.encode(each).decode() for each in values]
-    return pa.field(name, pa.string(), metadata=_JSON_TEXT), pa.array(texts, pa.string())
+    return pa.field(name, pa.string(), metadata=JSON_TEXT), pa.array(texts, pa.string())
 
 
 def as_rows(names: list[str], tables: Iterable[pa.Table]) -> Rows:

@@ -25,8 +25,8 @@ class RowHistory(Question, kw_only=True, rename="camel"):
         import pyarrow as pa
 
         from rowline.audit import display
-        from rowline.audit.formats import JSON_TEXT
         from rowline.audit.stream import RecordStream
+        from rowline.rows.json_values import JSON_TEXT
 
         ids = [int(self.row_id)] if self.row_id else []
         with Trace(table=self.table, where=self.where, row_id=ids).answer(setup) as traced:

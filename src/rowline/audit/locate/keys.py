@@ -24,6 +24,7 @@ from rowline.rows.where import one_column, parse_where, where_values
 MAX_PEOPLE = 100_000
 MAX_CHARACTERS = 10_000_000
 _MAX_HEADER_LINE = 20
+_CONTROL = re.compile(r"[\x00\x1b]")
 _ROUNDED = re.compile(r"\d[.,]?\d*E\+\d+")
 
 Keys = dict[tuple[str, ...], set[tuple[str, ...]]]
@@ -165,6 +166,8 @@ def _people(columns: UnifiedSchema, lines: Iterator[str]) -> Iterator[dict[str, 
             raise RowlineError(f"{line} has a cell under no column; quote it, or remove it")
         if any(map(_ROUNDED.fullmatch, cells)):
             raise RowlineError(f"{line} has a number that a spreadsheet rounded; save it as text")
+        if any(map(_CONTROL.search, cells)):
+            raise RowlineError(f"{line} has a control character, which no row would match")
         if person and any(name.lower() != cell.lower() for name, cell in person.items()):
             yield person
 

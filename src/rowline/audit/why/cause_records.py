@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from rowline.audit.formats import JSON_TEXT, as_json
+from rowline.audit.formats import as_json
 from rowline.audit.records import COMMIT_FIELDS, RecordBuilder
 from rowline.audit.why.causes import Cause
 from rowline.audit.why.lake import Lake
 from rowline.audit.why.sources import as_json_text, with_constants
 from rowline.rows.images import SIDES
+from rowline.rows.json_values import JSON_TEXT
 
 SCHEMA = pa.schema(
     [

@@ -7,13 +7,12 @@ import msgspec
 import pyarrow as pa
 
 from rowline._core.errors import UnknowableError
-from rowline.audit.formats import JSON_TEXT
 from rowline.audit.replay.replay import REPLAYED, UNKNOWN
 from rowline.audit.why.hops import hops
 from rowline.audit.why.lake import Lake, Version, in_plain_words
 from rowline.audit.why.source_rows import SourceRows, as_superset, merged
 from rowline.emitters.files.batches import BATCH_BYTES, as_array, slices
-from rowline.rows.json_values import json_rows
+from rowline.rows.json_values import JSON_TEXT, json_rows
 from rowline.rows.row_set import RowSet
 
 SCHEMA = pa.schema(
