@@ -70,6 +70,7 @@ def requests(document, names, runs, ids):
             yield "GET", path, needed | {name: value}
     yield from (("GET", "/page/drawing", x) for x in ({}, {"around": "open_2"}))
     yield from (("GET", "/page/rows", {"table": x}) for x in tables)
+    yield from (("GET", "/page/matches", {"search": x}) for x in ("zq", "n", "_", "pii", "text"))
     yield "GET", "/metrics", {}
     calls = [{}, {"table": "open_2", "column": "n"}, {"table": "open_0", "at": "0"}]
     calls += [{"table": "open_2", "at": "1"}, {"table": "open_2", "version": "1"}, {"tag": "pii"}]
@@ -132,7 +133,9 @@ def test_a_hidden_table_leaks_through_no_route_and_no_tool(shop, store, tmp_path
             assert response.status < 500 and MARKER not in text, (path, fields, text)
             assert not any(x in text and x not in fields.values() for x in hidden_ids), (path, text)
             answered.update([path] * (response.status == 200))
-        assert answered >= {*document["paths"], "/mcp"} - {"/api/v1/diff", "/api/v1/locate"}
+        assert answered >= {*document["paths"], "/mcp"} - {
+            f"/api/v1/{x}" for x in ("diff", "locate", "dead-letters")
+        }
 
         # A guess at its name gets what any other guess gets.
         for table in (names[1], str(tmp_path / names[1])):

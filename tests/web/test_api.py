@@ -22,12 +22,13 @@ def test_every_answer_fits_the_openapi_document(demo):
     run_id = fetch(f"{demo}/api/v1/runs", of="orders").json()["items"][0]["id"]
     values = {"table": "customer_value", "of": "orders", "tag": "pii", "id": run_id}
     lookups = {path: item for path, item in document["paths"].items() if "get" in item}
-    assert len(lookups) == 13
+    quiet = "/api/v1/watched", "/api/v1/dead-letters"  # test_health.py has some
+    assert len(lookups) == 15
     for path, item in lookups.items():
         names = {each["name"] for each in item["get"]["parameters"]}
         response = fetch(demo + path, **{name: values[name] for name in names & values.keys()})
         answer = response.json()
-        assert response.status == 200 and answer.get("items", True), path
+        assert response.status == 200 and (answer.get("items", True) or path in quiet), path
         schema = item["get"]["responses"]["200"]["content"]["application/json"]["schema"]
         jsonschema.validate(answer, schema | {"components": document["components"]})
 

@@ -19,13 +19,13 @@ from rowline.audit.formats import as_json
 from rowline.audit.history import History
 from rowline.audit.html_page import Markup, document, fact_list, html_table, tag
 from rowline.audit.records import PRESENT
+from rowline.audit.report_sample import Sample
 from rowline.emitters.diff.unified_schema import ColumnPath
 from rowline.emitters.files.batches import rows_where
 from rowline.evidence.verify import Verification, check_chain
+from rowline.facets.commit import Commit
 from rowline.facets.events import Json
 from rowline.store.records import Edge, Use
-
-MAX_LISTED = 10_000
 
 
 def report(
@@ -46,10 +46,22 @@ def report(
         page = partial(_page, history, authors, history.shown_key(as_list(options.get("key"))))
         if not rows:
             tables = api.open_feed(history, options, progress)[1]
-            return page(" ".join(["Every change", *limits]), tables)
+            return page(
+                " ".join(["Every change", *limits]),
+                tables,
+                _writes(history, authors, options.get("run")),
+            )
         with api.open_tracer(history, where, row_id, options, progress) as tracer:
             question = f"Every change to rows with {', '.join(rows)}"
-            return page(question, [tracer.run()])
+            return page(question, [tracer.run()], tracer.state.gaps)
+
+
+def _writes(history: History, authors: Authors, run: str | None) -> Iterator[int]:
+    own = authors.with_descendants(run) if run else None
+    for index, step in enumerate(history.steps):
+        is_write = not (step.is_gap or history.changes_no_rows(index))
+        if is_write and (own is None or (authors.of(step.commit).run or "").lower() in own):
+            yield index
 
 
 def _page(
@@ -58,22 +70,23 @@ def _page(
     key: Sequence[ColumnPath],
     question: str,
     tables: Iterable[pa.Table],
+    unsure: Iterable[int],
 ) -> str:
-    counts: Counter[str] = Counter()
-    listed: list[Json] = []
-    gaps: list[Json] = []
-    versions: dict[str, None] = {}
-    columns = history.columns.all
+    """`unsure` has the commits in question whose changes may be unknown, by index."""
+    columns, gaps = history.columns.all, list[Json]()
+    sample = Sample(lambda changes: display.for_display(changes, columns, key))
     for table in tables:
-        for each in pc.value_counts(table["change"]).to_pylist():
-            counts[each["values"]] += each["counts"]
         is_gap = pc.equal(table["change"], "gap")
-        changes = rows_where(table, pc.invert(is_gap))
         gaps += as_json(table.filter(is_gap), columns)
-        listed += display.for_display(changes.slice(0, MAX_LISTED - len(listed)), columns, key)
-        changed_in = changes["version"].filter(pc.not_equal(changes["change"], PRESENT))
-        versions |= dict.fromkeys(changed_in.unique().to_pylist())
-    unlisted = counts.total() - len(gaps) - len(listed)
+        sample.add(rows_where(table, pc.invert(is_gap)))
+    counts, listed = Counter[str](), sample.records()
+    for (_, kind), count in sample.counts.items():
+        counts[kind] += count
+    unlisted = counts.total() - len(listed)
+    changed = {version for version, kind in sample.counts if kind != PRESENT}
+    in_gaps = {history.steps[n].commit.version for n in unsure if gaps} - changed
+    versions = changed | in_gaps
+    commits = [each.commit for each in history.steps if each.commit.version in versions]
     name = history.audited.root
     summary = ", ".join(counted(counts[kind], kind) for kind in ("insert", "update", "delete"))
     places = f"{len(gaps):,} more places" if gaps[1:] else "one more place"
@@ -84,7 +97,10 @@ def _page(
         "Evidence": _evidence_status(history),
         "Made": f"{display_time(datetime.now(UTC))}, by rowline {__version__}",
     }
-    more = f"{unlisted:,} more changes are counted but not listed. `rowline changes` has them all."
+    more = (
+        f"These are the first of each kind in each commit. {unlisted:,} more changes are counted "
+        "but not listed. `rowline changes` has them all."
+    )
     body = [
         tag("h1", "Row audit of ", name.rpartition("/")[2]),
         fact_list(facts),
@@ -92,19 +108,25 @@ def _page(
         tag("ul", *(tag("li", gap["reason"]) for gap in gaps), css="gaps")
         if gaps
         else tag("p", "None. Every commit in question was accounted for.", css="muted"),
+        tag("h2", "Commits"),
+        html_table(
+            ("Version", "Time (UTC)", "Operation", "Inserted", "Updated", "Deleted"),
+            (_commit_row(each, sample) for each in commits if each.version in changed),
+            "None is known to have made such a change.",
+        ),
         tag("h2", "Changes"),
+        tag("p", more, css="gaps") if unlisted else None,
         *(tag("p", f"The column {note}.", css="muted") for note in display.schema_notes(history)),
         html_table(
             ("Version", "Time (UTC)", "Row", "Change", "Values", "By"),
             map(_change_row, listed),
             "None is known.",
         ),
-        tag("p", more, css="gaps") if unlisted else None,
         tag("h2", "Runs"),
-        _pruned_runs_note(history, authors, versions),
+        _pruned_runs_note(authors, commits),
         html_table(
             ("Version", "Job", "Run", "Linked by", "State", "Started (UTC)", "Read"),
-            _run_rows(history, authors, versions),
+            _run_rows(authors, commits, in_gaps),
             "No commit is tied to a run.",
         ),
         *_lineage_sections(history, authors),
@@ -123,6 +145,12 @@ def _evidence_status(history: History) -> str:
     return " ".join(
         [chain, *result.pruned_summary, "`rowline verify` also checks the captured values."]
     )
+
+
+def _commit_row(commit: Commit, sample: Sample) -> list[object]:
+    counts = (sample.counts[commit.version, kind] for kind in ("insert", "update", "delete"))
+    time = display_time(commit.committed_at).removesuffix(" UTC")
+    return [commit.version, time, commit.operation, *(f"{each:,}" for each in counts)]
 
 
 def _change_row(record: Json) -> list[object]:
@@ -152,22 +180,19 @@ def _change_row(record: Json) -> list[object]:
     ]
 
 
-def _pruned_runs_note(
-    history: History, authors: Authors, versions: Container[str]
-) -> Markup | None:
-    commits = (step.commit for step in history.steps if step.commit.version in versions)
+def _pruned_runs_note(authors: Authors, commits: Iterable[Commit]) -> Markup | None:
     if not (any(map(authors.may_have_lost_run, commits)) and authors.pruned_before):
         return None
     return tag("p", f"Runs may be missing: {pruned_notice(authors.pruned_before)}.", css="gaps")
 
 
 def _run_rows(
-    history: History, authors: Authors, versions: Iterable[str]
+    authors: Authors, commits: Iterable[Commit], in_gaps: Container[str]
 ) -> Iterator[list[object]]:
-    commits = {step.commit.version: step.commit for step in history.steps}
-    for version in versions:
-        author = authors.of(commits[version])
-        unknown = "not in the store" if authors.is_pruned(commits[version]) else "not reported"
+    for commit in commits:
+        author, note = authors.of(commit), tag("div", "no change is known", css="muted")
+        version = tag("span", commit.version, note if commit.version in in_gaps else None)
+        unknown = "not in the store" if authors.is_pruned(commit) else "not reported"
         for run_id in [author.run] if author.run else author.candidates:
             run = authors.store.run(run_id) if authors.store else None
             yield [

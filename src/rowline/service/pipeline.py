@@ -2,9 +2,11 @@
 
 import platform
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from rowline.service.alerting import Alerting
     from rowline.service.store_repair import StoreRepair
     from rowline.store.store import Store
+    from rowline.watch.cursors import WatchStatus
     from rowline.watch.watcher import Watcher
 
 log = structlog.get_logger()
@@ -34,6 +37,8 @@ class Pipeline(NamedTuple):
     repair: "StoreRepair | None" = None
     retention: Retention | None = None
     alerting: "Alerting | None" = None
+    watch_statuses: "Callable[[], Sequence[WatchStatus]]" = list
+    """Also of other processes that keep their cursors in the same place."""
 
     @contextmanager
     def running(self, stop: threading.Event) -> Iterator[list[str]]:
@@ -102,7 +107,15 @@ def open_pipeline(
                 stack.callback(alerting.close)
         elif rules and rules.rules:
             log.warning("rules_not_checked", reason="they need a store, and this process has none")
-        yield Pipeline(collector, sinks, store, watcher, repair, retention, alerting)
+        statuses = partial(_watch_statuses, options.state, watching.cursors)
+        yield Pipeline(collector, sinks, store, watcher, repair, retention, alerting, statuses)
+
+
+def _watch_statuses(state: Path, url: str | None) -> "list[WatchStatus]":
+    from rowline.watch.cursors import existing_cursors
+
+    with existing_cursors(state, url) as cursors:
+        return cursors.statuses() if cursors else []
 
 
 def _store_sink(store: "Store", *, shared_queue: bool) -> str:

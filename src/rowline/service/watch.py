@@ -34,7 +34,7 @@ def watch_once(
     """Emit and deliver every new commit. Raises if a table or a sink fails, or `stop` is set."""
     stuck = None
     with open_watching(paths, options, watching, rules) as pipeline:
-        collector, sinks, _, watcher, repair, retention, alerting = pipeline
+        collector, sinks, _, watcher, repair, retention, alerting, _ = pipeline
         with collector.forwarding(sinks):
             problems = watcher.catch_up(stop) if watcher else []
         if stop.is_set():

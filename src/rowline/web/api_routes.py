@@ -16,7 +16,7 @@ from rowline.store import export
 from rowline.store.queries.analysis import graph_of
 from rowline.store.records import Edge
 from rowline.web import openapi, store_calls
-from rowline.web.endpoints import ENDPOINTS, Backend, Endpoint, GraphQuery
+from rowline.web.endpoints import Backend, Endpoint, GraphQuery
 from rowline.web.guard import Guard
 from rowline.web.questions import Lake, QuestionRoutes
 from rowline.web.responses import http_errors, json_response, response
@@ -31,7 +31,10 @@ def api_routes(backend: Backend, guard: Guard, queries: Queries, lake: Lake) -> 
 
     return [
         Route("/api/v1/openapi.json", document),
-        *(Route(path, handler(backend, guard, queries, x)) for path, x in ENDPOINTS.items()),
+        *(
+            Route(path, handler(backend, guard, queries, x))
+            for path, x in openapi.ENDPOINTS.items()
+        ),
         *QuestionRoutes(backend.store, guard, queries, lake).routes(),
         store_calls.route(backend.store, guard, queries),
     ]

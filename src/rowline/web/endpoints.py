@@ -5,14 +5,14 @@ from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from rowline._core.errors import RowlineError, pruned_notice
 from rowline.collector.delivery.collector import Collector
 from rowline.service.queries import Kind
 from rowline.store.queries.search import NotFoundError
-from rowline.store.records import Commit, Details, Edge, Node, Reached, Record, Run, Step
+from rowline.store.records import Commit, Details, Edge, Node, Reached, Run, Step
 from rowline.store.store import Store
+from rowline.watch.cursors import WatchStatus
 
 Item = TypeVar("Item")
 
@@ -35,22 +35,10 @@ class HistoryPage(Page[Item], rename="camel"):
     pruned_before: datetime | None
 
 
-class SinkHealth(Record, frozen=True, kw_only=True):
-    """`lag` is null while the queue cannot be reached."""
-
-    sink: str
-    lag: int | None
-    delivered: int
-    duplicates: int
-    filtered: int
-    lost: int
-    dead_letters: int
-    problem: str | None
-
-
 class Backend(NamedTuple):
     store: Store
     collector: Collector | None
+    watch_statuses: Callable[[], Sequence[WatchStatus]] = list
     is_restricted: bool = False
 
 
@@ -147,12 +135,6 @@ class RunQuery(Query, kw_only=True):
     id: str
 
 
-class StatusQuery(PagedQuery, kw_only=True):
-    def kind(self) -> Kind:
-        # It needs no store, and is asked most when the store hangs.
-        return "status"
-
-
 def tables(backend: Backend, query: TablesQuery) -> Page[Node]:
     """Tables, by name."""
     found = backend.store.tables(
@@ -225,18 +207,12 @@ def run(backend: Backend, query: RunQuery) -> Run:
     return found
 
 
-def status(backend: Backend, query: StatusQuery) -> Page[SinkHealth]:
-    """How far each sink has come through the queue."""
-    sinks = backend.collector.status() if backend.collector else []
-    health = [SinkHealth(sink=each.sink, lag=each.lag, **each.totals._asdict()) for each in sinks]
-    if backend.is_restricted:
-        # A sink's reply may quote any table's event.
-        health = [replace(x, problem=x.problem and "see the server's log") for x in health]
-    return query.page_of_all(health)
-
-
 Endpoint = Callable[[Backend, Any], Any]
 
-_ALL: list[Endpoint] = [tables, jobs, describe, upstream, downstream, graph, impact, tagged]
-_ALL += [migration_order, commits, runs, run, status]
-ENDPOINTS = {f"/api/v1/{each.__name__.replace('_', '-')}": each for each in _ALL}
+
+def by_path(endpoints: Sequence[Endpoint]) -> dict[str, Endpoint]:
+    return {f"/api/v1/{each.__name__.replace('_', '-')}": each for each in endpoints}
+
+
+ENDPOINTS = by_path([tables, jobs, describe, upstream, downstream, graph, impact, tagged])
+ENDPOINTS |= by_path([migration_order, commits, runs, run])

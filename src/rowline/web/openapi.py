@@ -10,8 +10,10 @@ from rowline._version import __version__
 from rowline.questions.answer import Question
 from rowline.questions.asking import QUESTIONS
 from rowline.store.records import Edge
-from rowline.web.endpoints import ENDPOINTS, Endpoint, Page
+from rowline.web import endpoints, health
+from rowline.web.endpoints import Endpoint, Page
 
+ENDPOINTS = endpoints.ENDPOINTS | health.ENDPOINTS
 EXPORT_TYPES = {"csv": "text/csv", "mermaid": "text/plain", "dot": "text/vnd.graphviz"}
 _ERRORS = {
     "400": "A parameter is wrong, or a name fits several tables.",

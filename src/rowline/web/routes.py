@@ -14,7 +14,7 @@ from rowline.service.queries import Queries
 from rowline.web.api_routes import Handler, api_routes, handler
 from rowline.web.assistant import assistant_route
 from rowline.web.drawing import drawing
-from rowline.web.endpoints import Backend
+from rowline.web.endpoints import Backend, SearchQuery
 from rowline.web.guard import Guard
 from rowline.web.questions import Lake
 from rowline.web.readers import Readers
@@ -38,7 +38,7 @@ def routes(
     if not (store := pipeline.store):
         return []
     guard = Guard(access, any_host=any_host, values=values, readers=readers)
-    backend = Backend(store, pipeline.collector)
+    backend = Backend(store, pipeline.collector, pipeline.watch_statuses)
     api = api_routes(backend, guard, queries, lake or Lake())
     return [*_page_routes(backend, guard, queries), *api, assistant_route(guard, api)]
 
@@ -69,6 +69,7 @@ def _page_routes(backend: Backend, guard: Guard, queries: Queries) -> list[Route
         Route("/page/sign-in", guard.sign_in, methods=["POST"]),
         Route("/page/sign-out", guard.sign_out, methods=["POST"]),
         Route("/page/session", session),
+        Route("/page/matches", handler(backend, guard, queries, _matches)),
         Route("/page/drawing", handler(backend, guard, queries, drawing)),
         *(
             Route(f"/page/{f.name}", static_handler(f))
@@ -81,3 +82,7 @@ def _page_routes(backend: Backend, guard: Guard, queries: Queries) -> list[Route
 @cache
 def _file(name: str) -> bytes:
     return (_STATIC / name).read_bytes()
+
+
+def _matches(backend: Backend, query: SearchQuery) -> object:
+    return backend.store._matches(query.search)

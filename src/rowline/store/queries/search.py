@@ -1,5 +1,6 @@
 """From what a user types to a table, a column or a list of matches."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -46,6 +47,8 @@ _TABLES_BY_NAME = f"""
     FROM store_names n CROSS JOIN store_spans p CROSS JOIN store_tables t
     WHERE p.name_id = n.id AND t.id = p.table_id AND {_EXISTS} AND """
 _NAME_ENDS_WITH = "substr(n.folded, length(n.folded) - length(:folded)) IN :ends"
+_HAS_NAME_LIKE = """EXISTS (SELECT 1 FROM store_spans p CROSS JOIN store_names n
+    WHERE p.table_id = t.id AND n.id = p.name_id AND n.folded LIKE :like ESCAPE '!')"""
 _HAS_LINEAGE = """EXISTS (
     SELECT 1 FROM store_spans s CROSS JOIN store_accesses a CROSS JOIN store_accesses other
     WHERE s.table_id = t.id AND a.name_id = s.name_id AND a.time >= s.since AND a.time < s.until
@@ -150,10 +153,7 @@ def tables(
 ) -> list[Node]:
     conditions = [_EXISTS]
     if search:
-        conditions.append(
-            "EXISTS (SELECT 1 FROM store_spans p CROSS JOIN store_names n"
-            " WHERE p.table_id = t.id AND n.id = p.name_id AND n.folded LIKE :like ESCAPE '!')"
-        )
+        conditions.append(_HAS_NAME_LIKE)
     if no_lineage:
         conditions.append(f"t.dropped_at IS NULL AND NOT {_HAS_LINEAGE}")
     if view := visibility.current():
@@ -161,8 +161,19 @@ def tables(
     query = f"""SELECT id FROM store_tables t WHERE {" AND ".join(conditions)}
         ORDER BY t.dropped_at IS NOT NULL, t.name, t.namespace, t.id LIMIT :most OFFSET :skip"""
     paging = {"most": limit or FOREVER, "skip": offset, "seen": view and view.visible}
-    ids = session.values(query, like=_like(search), **paging)
+    ids = session.values(query, like=like(search), **paging)
     return list(map(nodes.load(session, ids).__getitem__, ids))
+
+
+def names_of_tables_with(session: Session, text: str) -> dict[str, list[str]]:
+    """By id, all the names of each table that has the text in one."""
+    query = f"""SELECT t.id, n.name FROM store_tables t CROSS JOIN store_spans p
+        CROSS JOIN store_names n
+        WHERE {_HAS_NAME_LIKE} AND {_EXISTS} AND p.table_id = t.id AND n.id = p.name_id"""
+    found = defaultdict(list)
+    for table_id, name in session.rows(query, like=like(text)):
+        found[table_id].append(name)
+    return {key: own for key, own in found.items() if visibility.sees(key)}
 
 
 def jobs(session: Session, search: str, limit: int | None, offset: int) -> list[Node]:
@@ -172,7 +183,7 @@ def jobs(session: Session, search: str, limit: int | None, offset: int) -> list[
             WHERE s.job_id = j.id AND r.shape_id = s.id)
         ORDER BY name, namespace LIMIT :most OFFSET :skip"""
     paging = {"most": limit or FOREVER, "skip": offset, "seen": view and view.visible_jobs}
-    ids = session.values(query, like=_like(search), **paging)
+    ids = session.values(query, like=like(search), **paging)
     return list(map(nodes.load(session, (), ids).__getitem__, ids))
 
 
@@ -192,6 +203,6 @@ def reported_by(session: Session, table_ids: Collection[str], as_of: int) -> lis
     return session.values(query, ids=table_ids, time=as_of)
 
 
-def _like(search: str) -> str:
+def like(search: str) -> str:
     escaped = "".join("!" + c if c in "!%_" else c for c in storable(search).lower())
     return f"%{escaped}%"

@@ -3,10 +3,11 @@
 import { request } from "./api.js";
 import { html, put } from "./dom.js";
 import { graphView } from "./graph.js";
+import { healthView } from "./health.js";
 import { problem } from "./parts.js";
 import { rowsView } from "./rows.js";
 import { startSearch } from "./search.js";
-import { healthView, jobView, runView, tablesView, tableView, taggedView } from "./views.js";
+import { jobView, runView, tablesView, tableView, taggedView } from "./views.js";
 
 const VIEWS = new Map(Object.entries({
   graph: graphView, tables: tablesView, table: tableView, job: jobView, run: runView,

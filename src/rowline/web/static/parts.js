@@ -10,6 +10,8 @@ export const ICONS = {
   topic: "M2 5h8M2 8h12M2 11h8M11.5 5.5 14 8l-2.5 2.5",
   model: "M8 1.5 14 5v6l-6 3.5L2 11V5zM2 5l6 3.5L14 5M8 8.5v6",
   dashboard: "M3 13V9M6.5 13V4M10 13V7M13.5 13V2.5",
+  column: "M6 2h4v12H6zM6 6h4M6 10h4",
+  tag: "M2 2h5.5L14 8.5 8.5 14 2 7.5zM5 5h.01",
   job: "M5.5 3.5v9l7-4.5z",
 };
 

@@ -1,33 +1,48 @@
 // The search box.
 
-import { absent, get, link } from "./api.js";
+import { absent, get, link, request } from "./api.js";
 import { html, put } from "./dom.js";
 import { badge, icon, muted, problem, shortName } from "./parts.js";
 
 const box = document.querySelector("#search");
 const list = document.querySelector("#matches");
+// The text that the list has the matches of.
+let listed;
 
 const option = (href, kind, name, note) =>
   html("a", { role: "option", href, tabindex: -1 }, icon(kind), html("span", {}, name), note);
 
+// The graph keeps the time that it is shown at.
+function inGraph(parameters) {
+  const { asOf, skipEnded } = Object.fromEntries(new URLSearchParams(location.hash.split("?")[1]));
+  return link("graph", { ...parameters, asOf, skipEnded });
+}
+
 function nodeOption(node) {
-  const href = node.droppedAt ? link("table", { id: node.id }) : link("graph", { select: node.id });
+  const href = node.droppedAt ? link("table", { id: node.id }) : inGraph({ select: node.id });
   const note = node.droppedAt ? badge("dropped") : muted(node.path ?? node.namespace);
   return option(href, node.kind, shortName(node), note);
 }
 
 async function matches(search) {
-  const [tables, jobs, run] = await Promise.all([
-    get("tables", { search, limit: 8 }),
-    get("jobs", { search, limit: 5 }),
+  const [{ tables, columns, tags, jobs, more }, run] = await Promise.all([
+    request("page/matches", { search }),
     /^[0-9a-f-]{36}$/i.test(search) && get("run", { id: search }).catch(absent),
   ]);
-  const found = [...tables.items, ...jobs.items].map(nodeOption);
-  if (run) found.unshift(option(link("run", { id: run.id }), "job", `Run of ${run.job.name}`));
-  return found.length ? found : html("p", { class: "muted" }, "Nothing matches.");
+  const found = [
+    ...(run ? [option(link("run", { id: run.id }), "job", `Run of ${run.job.name}`)] : []),
+    ...tables.map(nodeOption),
+    ...columns.map(([table, column]) =>
+      option(inGraph({ select: table.id, column }), "column", column, muted(`column of ${shortName(table)}`))),
+    ...tags.map((tag) => option(link("tagged", { tag }), "tag", tag, muted("tag"))),
+    ...jobs.map(nodeOption),
+  ];
+  const note = more.length ? `More ${more.join(" and ")} match. Add a word.` : !found.length && "Nothing matches.";
+  return [found, note && html("p", { class: "muted" }, note)];
 }
 
 function open(content) {
+  listed = null;
   put(list, content).hidden = !content;
   box.setAttribute("aria-expanded", String(Boolean(content)));
   list.querySelector("a")?.setAttribute("aria-selected", "true");
@@ -36,10 +51,13 @@ function open(content) {
 async function search() {
   const text = box.value.trim();
   const content = text && (await matches(text).catch(problem));
-  if (text === box.value.trim() && document.activeElement === box) open(content);
+  if (text !== box.value.trim() || document.activeElement !== box) return;
+  open(content);
+  listed = text;
 }
 
-function onKey(event) {
+async function onKey(event) {
+  if (event.key === "Enter" && listed !== box.value.trim()) await search();
   const options = [...list.querySelectorAll("a")];
   const at = options.findIndex((each) => each.hasAttribute("aria-selected"));
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
@@ -47,7 +65,7 @@ function onKey(event) {
     event.preventDefault();
     options[at].removeAttribute("aria-selected");
     options.at((at + step) % options.length).setAttribute("aria-selected", "true");
-  } else if (event.key === "Enter") options[at]?.click();
+  } else if (event.key === "Enter" && listed === box.value.trim()) options[at]?.click();
   else if (event.key === "Escape") box.blur();
 }
 

@@ -1,15 +1,14 @@
 // The views that are read from top to bottom: a table, a job, a run, lists, and health.
 
-import { absent, get, getAll, link } from "./api.js";
+import { absent, get, link } from "./api.js";
 import { commitChart, commitList } from "./commits.js";
 import { html } from "./dom.js";
+import { watchState } from "./health.js";
 import {
-  badge, count, duration, endedSwitch, facts, grid, icon, marks, muted, nodeLink, paged, runLink, section,
+  badge, duration, endedSwitch, facts, grid, icon, marks, muted, nodeLink, paged, problem, runLink, section,
   shortName, state, tags, time,
 } from "./parts.js";
 import { showsRows } from "./rows.js";
-
-const REFRESH_MILLISECONDS = 5000;
 
 const sheet = (...children) => html("article", {}, children);
 const mono = (text) => html("span", { class: "mono" }, text);
@@ -42,7 +41,8 @@ export async function tableView({ id }, show) {
   const has = (uses) => uses.some((use) => use.table.id === node.id);
   const did = (run) => [has(run.inputs) && "read", has(run.outputs) && "wrote",
     run.unwritten.some((table) => table.id === node.id) && "did not write"].filter(Boolean).join(", ");
-  const [traceable, timeline, runs] = await Promise.all([
+  const [watched, traceable, timeline, runs] = await Promise.all([
+    get("watched", { table: node.id }).then(({ items }) => items.map(watchState), problem),
     showsRows(node.id),
     paged("commits", { table: node.id }, (commits) => [commitChart(commits),
       commitList(commits, { empty: "No commits have been reported. rowline watch reads them from the table." })]),
@@ -55,6 +55,7 @@ export async function tableView({ id }, show) {
         html("div", {}, mono(`${each.namespace}#${each.name}`), " ", !each.current && badge("former"))),
       Owners: node.owners.join(", "),
       Tags: tags(details.tags),
+      Watched: watched,
       Gaps: details.recentGaps.length > 0 && details.recentGaps.map((gap) =>
         html("div", {}, "The store lacks the commits between ", mono(gap.afterVersion), " and ", mono(gap.beforeVersion))),
       Dropped: node.droppedAt && time(node.droppedAt),
@@ -95,7 +96,7 @@ export async function runView({ id }, show) {
     heading(icon("job"), html("h1", {}, run ? `Run of ${run.job.name}` : "Run"), run && state(run)),
     run
       ? [facts({ Id: mono(run.id), Job: nodeLink(run.job), "Started (UTC)": time(run.startedAt),
-        Took: duration(run), Engine: run.engine, "Part of": run.parentId && runLink(run.parentId) }),
+        "Ended (UTC)": run.endedAt && time(run.endedAt), Took: duration(run), Engine: run.engine, "Part of": run.parentId && runLink(run.parentId) }),
       html("div", { class: "pair" }, uses("Read", run.inputs), uses("Wrote", run.outputs)),
       run.unwritten.length > 0 && section("Did not write", grid({ Table: nodeLink }, run.unwritten))]
       : html("p", {}, "The store has no event of the run ", mono(id), "."),
@@ -126,26 +127,4 @@ export async function taggedView({ tag, skipEnded }, show) {
   }, reached, "Nothing has this tag."));
   const go = (changes) => (location.hash = link("tagged", { tag, ...changes }));
   show(tag, sheet(heading(html("h1", {}, `Where ${tag} flows`), endedSwitch(skipEnded, go)), list));
-}
-
-function condition(sink) {
-  if (sink.problem) return [badge("paused", "fail"), " ", sink.problem];
-  if (sink.deadLetters || sink.lost) return badge(sink.lost ? "events lost" : "dead letters", "fail");
-  return sink.lag === 0 ? badge("up to date", "complete") : badge("catching up", "running");
-}
-
-export async function healthView(parameters, show) {
-  const sinks = await getAll("status");
-  const number = (field) => (sink) => (sink[field] == null ? muted("unknown") : count(sink[field]));
-  const shown = show("Health", sheet(heading(html("h1", {}, "Collector health")), grid({
-    Sink: (sink) => mono(sink.sink),
-    State: condition,
-    "#Waiting": number("lag"),
-    "#Delivered": number("delivered"),
-    "#Duplicates": number("duplicates"),
-    "#Filtered": number("filtered"),
-    "#Dead letters": number("deadLetters"),
-    "#Lost": number("lost"),
-  }, sinks, "No sinks.")));
-  if (shown) return REFRESH_MILLISECONDS;
 }
