@@ -67,12 +67,6 @@ class Tokens:
 
         self.current: Callable[[], tuple[bytes, ...]] = Reloaded(file, load).current
 
-    @classmethod
-    def of(cls, token: bytes) -> "Tokens":
-        own = cls()
-        own.is_set, own.current = True, lambda: (token,)
-        return own
-
     def usable(self) -> tuple[bytes, ...]:
         """There are none while their file is bad."""
         with suppress(HTTPException):

@@ -82,7 +82,9 @@ def test_serve_links_to_its_page_counts_alerts_and_outlasts_an_outage(tmp_path, 
         assert metric('rowline_rule_undecided_total{rule="tier"}') == 0
         assert metric('rowline_rule_error{rule="tier"}') == 0
         assert metric("rowline_rules_lag_seconds") is not None
-        page, _, table_id = body["alerts"][0]["link"].partition("/#/table?id=")
+        page, _, table_id = (
+            body["alerts"][0]["link"].partition("&")[0].partition("/#/commit?table=")
+        )
         assert page == server.url and server.get(f"/api/v1/describe?of={table_id}").status == 200
     assert {request.body for request in endpoint.requests} == set(endpoint.events)
 

@@ -73,7 +73,8 @@ def test_an_alert_waits_for_its_run_and_says_what_to_do(running, store):
     assert (alert.table, alert.version, alert.deleted, alert.rows_before) == ("t", "7", 400, 1000)
     assert (alert.run, alert.job) == (run_id("cleanup@90"), "cleanup")
     assert (alert.owners, alert.downstream) == (("crm", "ada"), ("out", "bi"))
-    assert alert.link == f"https://lineage.example/#/table?id={store.describe('/t'[1:]).node.id}"
+    place = f"table={store.describe('t').node.id}&version={alert.version}"
+    assert alert.link == f"https://lineage.example/#/commit?{place}"
     assert alert.command == "rowline changes s3://lake/t --from 7 --to 7"
     assert running.settle(200) == []
 

@@ -74,6 +74,7 @@ def test_only_the_roots_are_opened(tmp_path, tokens):
         for table in ("private", *paths):
             with pytest.raises(rowline.RowlineError, match="does not show you"):
                 rowline.diff("open", table, key="id", server=url)
+    assert "Traceback" not in (tmp_path / "serve.log").read_text()
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,10 @@ def requests(document, names, runs, ids):
         ):
             needed = {"table": "open_2"} if "table" in own and name == "format" else {}
             yield "GET", path, needed | {name: value}
-    yield from (("GET", "/page/drawing", x) for x in ({}, {"around": "open_2"}))
+    yield from (("GET", "/page/drawing", x) for x in ({}, {"around": "open_2"}, {"format": "csv"}))
+    yield from (("GET", "/page/timeline", {"table": x}) for x in tables)
+    yield from (("GET", "/page/commit", {"table": x, "version": "0"}) for x in tables)
+    yield "GET", "/page/tags", {}
     yield from (("GET", "/page/rows", {"table": x}) for x in tables)
     yield from (("GET", "/page/matches", {"search": x}) for x in ("zq", "n", "_", "pii", "text"))
     yield "GET", "/metrics", {}

@@ -7,9 +7,9 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 
-def corpus(name):
+def corpus(name, folder="corpus"):
     """The path of a corpus file or folder. Skips the test where the corpus is missing."""
-    path = REPOSITORY.parent / "shared" / "corpus" / name
+    path = REPOSITORY.parent / "shared" / folder / name
     if not path.exists():
-        pytest.skip(f"needs the public test data in ../shared/corpus/{name}")
+        pytest.skip(f"needs the public test data in ../shared/{folder}/{name}")
     return path

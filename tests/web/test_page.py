@@ -54,15 +54,15 @@ def test_from_search_to_the_timeline_to_a_run(page, demo):
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Timeline").click()
     merge = page.get_by_role("row").filter(has_text="merge").get_by_role("cell")
-    expect(merge).to_contain_text(["9", "merge", "+2", "~3", "0", "row-id", "sync_customers stamp"])
+    expect(merge).to_contain_text(["9", "merge", "2", "3", "0", "row-id", "sync_customers stamp"])
     rename = page.get_by_role("row").filter(has_text="renamed credit to credit_limit")
     expect(rename).to_contain_text("no run reported")
-    expect(page.locator(".bar")).to_have_count(14)
+    expect(page.locator(".chart")).to_contain_text("14 commits")
 
     page.get_by_role("link", name="erase_closed_accounts").first.click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Run of erase_closed_accounts")
     deleted = page.get_by_role("row").filter(has_text="delete").get_by_role("cell")
-    expect(deleted).to_contain_text(["customers", "11", "\N{MINUS SIGN}3"])
+    expect(deleted).to_contain_text(["customers", "11", "3"])
 
 
 def test_a_run_says_how_it_knows_a_version_and_what_it_did_not_write(page, tmp_path):
@@ -132,6 +132,7 @@ def test_hundreds_of_nodes_and_then_too_many(page, tmp_path):
         expect(page.get_by_role("heading")).to_have_text("No lineage yet")
         add(store, events)
         page.reload()
+        page.get_by_role("link", name="Draw all of it").click()
         names = {each["name"] for e in events for each in (e["job"], *e["inputs"], *e["outputs"])}
         expect(page.locator(".node")).to_have_count(len(names))
         measure = "all => all.map(each => each.getBoundingClientRect().toJSON())"
@@ -160,7 +161,7 @@ def test_an_ended_edge_is_marked_and_can_be_hidden(page, retired):
     page.reload()
     expect(page.get_by_label("Hide ended edges")).to_be_checked()
     page.get_by_text("Export").click()
-    exported = page.get_by_role("link", name="CSV").evaluate("link => link.href")
+    exported = page.locator(".menu").get_by_role("link", name="CSV").evaluate("link => link.href")
     assert b"sales" in fetch(exported).data and b"legacy" not in fetch(exported).data
 
     page.goto(f"{retired}/#/tagged?tag=pii")

@@ -171,8 +171,8 @@ def test_the_page_says_that_the_server_is_busy_and_can_try_again(page, server, m
     from playwright.sync_api import expect
 
     monkeypatch.setattr(queries, "MAX_REQUESTS", 0)
-    page.goto(f"{server.url}/#/health")
+    page.goto(f"{server.url}/#/tables")
     expect(page.get_by_role("alert")).to_contain_text("the server is busy")
     monkeypatch.setattr(queries, "MAX_REQUESTS", MAX_REQUESTS)
     page.get_by_role("button", name="Try again").click()
-    expect(page.get_by_role("row").filter(has_text="store")).to_be_visible()
+    expect(page.get_by_text("No tables yet.")).to_be_visible()

@@ -38,8 +38,10 @@ def demo(
     """
     from rowline.cli.history import show_history
     from rowline.facets.commit_record import read_commit
+    from rowline.questions.guest import Roots
     from rowline.service.demo import LAKE, demo_pipeline, keep_store
     from rowline.service.serve import serve
+    from rowline.web.questions import Lake
     from rowline.web.routes import routes
 
     def announce(url: str, **_: object) -> None:
@@ -69,7 +71,13 @@ def demo(
             print("Open the page:     rowline demo --port 5050")
             return
         with stop_signals() as stop:
-            page = partial(routes, pipeline)
+            # The demo has no evidence, and must not read that of the user's own state folder.
+            lake = Lake(
+                Roots(folders=(str(LAKE),)),
+                {"evidence": str(LAKE / "evidence")},
+                str(LAKE / "rules.yml"),
+            )
+            page = partial(routes, pipeline, lake=lake, open_values=True)
             serve(
                 pipeline, stop, ListenOptions(), port or 0, more_routes=page, on_listening=announce
             )

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from functools import cache
+from urllib.parse import urlencode
 
 from rowline._core.times import from_millis
 from rowline.facets.alerts import Alert, alert_id
@@ -38,6 +39,7 @@ class Describer:
         if may_have_run and (jobs := surroundings.possible_jobs(self._session, commit)):
             message += f"; it may be the work of {' or '.join(name for _, name in jobs[:3])}"
         downstream = self._fed(finding)
+        place = {"table": table.id, "version": commit.version}
         return Alert(
             id=self.id_of(finding),
             rule=rule.name,
@@ -56,7 +58,7 @@ class Describer:
             owners=tuple(dict.fromkeys((*table.owners, *(job.owners if job else ())))),
             downstream=tuple(each.name for each in downstream[:_NAMED_DOWNSTREAM]),
             downstream_count=len(downstream),
-            link=self._page_url and f"{self._page_url.rstrip('/')}/#/table?id={table.id}",
+            link=self._page_url and f"{self._page_url.rstrip('/')}/#/commit?{urlencode(place)}",
             command=shlex.join(["rowline", *_next_command(finding, table.path or table.name)]),
         )
 

@@ -19,7 +19,7 @@ from rowline._core.times import from_millis, parse_time, to_millis
 from rowline.store import visibility
 from rowline.store.database import Database
 from rowline.store.horizon import pruned_before
-from rowline.store.queries import analysis, gaps, history, matches, nodes, search, user_sql
+from rowline.store.queries import analysis, gaps, history, nodes, search, user_sql
 from rowline.store.queries.built_on import BuiltOn
 from rowline.store.queries.version_walk import VersionWalk, built_from
 from rowline.store.queries.walk import Position, Walk
@@ -307,10 +307,6 @@ class Store:
         self._database.prepare(create=False)
         with self._database.writing() as session:
             return batch.rebuild(session)
-
-    def _matches(self, text: str) -> matches.Matches:
-        with self._database.reading() as session:
-            return matches.matches(session, text)
 
     def _view(self, patterns: Sequence[str] | None, secret: bytes) -> visibility.View | None:
         if patterns is None:

@@ -51,6 +51,8 @@ def handler(backend: Backend, guard: Guard, queries: Queries, endpoint: Endpoint
             needs_store = query.kind() != "status"
             with http_errors(), guard.seeing(own.store, reader) if needs_store else nullcontext():
                 result = endpoint(own, query)
+            if isinstance(result, Response):
+                return result
             is_graph = isinstance(query, GraphQuery)
             return _edges_response(result, query) if is_graph else json_response(result)
 

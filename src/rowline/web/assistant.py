@@ -1,7 +1,6 @@
 """Gives an assistant the tools: over HTTP as a route of the server, or over stdio."""
 
 import asyncio
-import secrets
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -11,10 +10,9 @@ from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import Send
 
-from rowline._core.client import VALUES_HEADER
 from rowline._core.errors import RowlineError
 from rowline.assistant import apis
-from rowline.collector.intake.access import AccessTokens, Tokens
+from rowline.collector.intake.access import AccessTokens
 from rowline.service.options import QUERY_SECONDS
 from rowline.service.queries import Queries
 from rowline.store.store import Store
@@ -49,8 +47,7 @@ def serve_over_stdio(store: Store, lake: Lake) -> None:
         asyncio.run(serve_stdio(apis.on_server(store.url)))
         return
     store.pruned_before()  # raises if there is no store
-    token = secrets.token_hex().encode()
-    guard = Guard(AccessTokens(), any_host=True, values=Tokens.of(token))
+    guard = Guard(AccessTokens(), any_host=True, open_values=True)
     with closing(Queries(QUERY_SECONDS, CollectorRegistry())) as queries:
         routes = api_routes(Backend(store, None), guard, queries, lake)
-        asyncio.run(serve_stdio(apis.in_process(routes, [(VALUES_HEADER.lower().encode(), token)])))
+        asyncio.run(serve_stdio(apis.in_process(routes, [])))

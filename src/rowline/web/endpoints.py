@@ -112,6 +112,12 @@ class WalkQuery(GraphQuery, kw_only=True):
     table: Table
     column: str | None = None
     depth: Annotated[int, Meta(ge=1)] | None = None
+    at: Annotated[str, Meta(description="Follow just this version, or that of a time.")] | None = (
+        None
+    )
+
+    def options(self) -> dict[str, Any]:
+        return {"depth": self.depth, "at": self.at, **self.times()}
 
 
 class TagQuery(TimedQuery, kw_only=True):
@@ -155,12 +161,12 @@ def describe(backend: Backend, query: DescribeQuery) -> Details:
 
 def upstream(backend: Backend, query: WalkQuery) -> list[Edge]:
     """All that feeds a table or a column, nearest first."""
-    return backend.store.upstream(query.table, query.column, depth=query.depth, **query.times())
+    return backend.store.upstream(query.table, query.column, **query.options())
 
 
 def downstream(backend: Backend, query: WalkQuery) -> list[Edge]:
     """All that a table or a column feeds, nearest first."""
-    return backend.store.downstream(query.table, query.column, depth=query.depth, **query.times())
+    return backend.store.downstream(query.table, query.column, **query.options())
 
 
 def graph(backend: Backend, query: GraphQuery) -> list[Edge]:

@@ -29,7 +29,10 @@ class Guard:
         any_host: bool,
         values: Tokens | None = None,
         readers: Readers | None = None,
+        open_values: bool = False,
     ) -> None:
+        """With `open_values` and no read token, anybody sees the values in the roots."""
+        self._anybody = Reader("anybody", Rights(values=("*",)) if open_values else _ALL_LINEAGE)
         self._access, self._any_host, self._readers = access, any_host, readers
         self._values = values or Tokens()
         self.has_values_tokens = self._values.is_set
@@ -65,7 +68,7 @@ class Guard:
             # DNS rebinding: a web site can point its own name at 127.0.0.1, and read the answers.
             if not (self._any_host or _is_ip_or_localhost(request.url.hostname or "")):
                 raise HTTPException(403, "with no read token, open this page as localhost")
-            return Reader("anybody", _ALL_LINEAGE)
+            return self._anybody
         tokens, cookie = self._tokens(), request.cookies.get(_COOKIE, "").encode()
         found = [x for token, x in tokens if hmac.compare_digest(token, bearer_token(request))]
         found += [x for token, x in tokens if hmac.compare_digest(_cookie(token).encode(), cookie)]

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from fast_sugiyama import from_edges
 
-TABLE_WIDTH = 176
-JOB_WIDTH = 112
+TABLE_WIDTH = 208
+JOB_WIDTH = 96
 _GAP = 22
 _WIDEST_GAP = 900
+_FEW_ROWS = 16
 _ROW = 88
 _TIGHT_ROW = 66
 _UNIT = 100
@@ -78,6 +79,8 @@ def _component(
     row = _ROW if rows <= 10 else _TIGHT_ROW
     scale = min(row / _UNIT, max(10, 1.1 * rows) * row / (extent or 1))
     gap = max(_GAP, min(round(1.7 * extent * scale / len(layers)) - TABLE_WIDTH, _WIDEST_GAP))
+    # A small one is read at a glance, for which each letter's size counts.
+    gap = gap if rows > _FEW_ROWS else _GAP
     points, left = {}, 0
     for _, members in sorted(layers.items()):
         width = max((widths[linked[n]] for _, n in members if n < len(linked)), default=_GAP)

@@ -59,6 +59,7 @@ class Line:
             for each in (work, gone, stopping):
                 each.cancel()
         if work in done and (refusal := work.result()) is None:
+            await response.end()
             return
         if work not in done:
             reason = "disconnected" if gone in done else "timeout"
@@ -93,7 +94,6 @@ class Line:
                             else HTTPException(status, message)
                         )
                     else:
-                        await response.end()
                         return None
             except asyncio.IncompleteReadError:
                 return HTTPException(500, "the question ended early, as when it runs out of memory")
@@ -101,8 +101,10 @@ class Line:
                 self._running.discard(process)
                 self._keepers.add(keeper := asyncio.create_task(self._keep_spare()))
                 keeper.add_done_callback(self._keepers.discard)
-                await _end(process)
-                shutil.rmtree(task.folder, ignore_errors=True)
+                try:
+                    await _end(process)
+                finally:
+                    shutil.rmtree(task.folder, ignore_errors=True)
 
     async def _keep_spare(self) -> None:
         """Python takes a second to load, which the next question is spared."""

@@ -22,6 +22,8 @@ from rowline.questions.asking import QUESTIONS
 from rowline.questions.guest import Roots, shows_values
 from rowline.service.options import QUERY_BYTES
 from rowline.service.queries import Queries
+from rowline.store.queries import timeline
+from rowline.store.records import Node
 from rowline.store.store import Store
 from rowline.web.answering import Task
 from rowline.web.guard import Guard
@@ -101,10 +103,18 @@ class QuestionRoutes:
 
     def _offer(self, reader: Reader, name: str) -> Response:
         with http_errors(), self._guard.seeing(self._store, reader):
-            if path := self._store.describe(name).node.path:
+            details = self._store.describe(name)
+            if path := details.node.path:
                 allows = partial(shows_values, self._store, self._lake.roots, root=path)
-                if allows(reader.rights.values):
-                    return json_response({"needsToken": False})
-                if self._guard.has_values_tokens and allows(["*"]):
-                    return json_response({"needsToken": True})
+                has_right = allows(reader.rights.values)
+                if has_right or (self._guard.has_values_tokens and allows(["*"])):
+                    former = self._dropped_columns(details.node) - {x.name for x in details.columns}
+                    offer = {"needsToken": not has_right, "formerColumns": sorted(former)}
+                    return json_response(offer)
             raise NotFoundError("the values of this table are not shown here; see --show-values")
+
+    def _dropped_columns(self, table: Node) -> set[str]:
+        with self._store._database.reading() as session:
+            commits = timeline.commits(session, table, (None, None), "schema", "", "newest", 1000)
+        changes = (each for commit in commits for each in commit.schema_changes)
+        return {each.column for each in changes if each.change == "drop"}

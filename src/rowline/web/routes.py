@@ -13,9 +13,9 @@ from rowline.service.pipeline import Pipeline
 from rowline.service.queries import Queries
 from rowline.web.api_routes import Handler, api_routes, handler
 from rowline.web.assistant import assistant_route
-from rowline.web.drawing import drawing
-from rowline.web.endpoints import Backend, SearchQuery
+from rowline.web.endpoints import Backend
 from rowline.web.guard import Guard
+from rowline.web.page_data import PAGE_ENDPOINTS
 from rowline.web.questions import Lake
 from rowline.web.readers import Readers
 from rowline.web.responses import HEADERS, json_response, response
@@ -33,11 +33,14 @@ def routes(
     values: Tokens | None = None,
     readers: Readers | None = None,
     any_host: bool = False,
+    open_values: bool = False,
 ) -> list[Route]:
     """`any_host` lets a server with no read token answer under names other than localhost."""
     if not (store := pipeline.store):
         return []
-    guard = Guard(access, any_host=any_host, values=values, readers=readers)
+    guard = Guard(
+        access, any_host=any_host, values=values, readers=readers, open_values=open_values
+    )
     backend = Backend(store, pipeline.collector, pipeline.watch_statuses)
     api = api_routes(backend, guard, queries, lake or Lake())
     return [*_page_routes(backend, guard, queries), *api, assistant_route(guard, api)]
@@ -69,8 +72,7 @@ def _page_routes(backend: Backend, guard: Guard, queries: Queries) -> list[Route
         Route("/page/sign-in", guard.sign_in, methods=["POST"]),
         Route("/page/sign-out", guard.sign_out, methods=["POST"]),
         Route("/page/session", session),
-        Route("/page/matches", handler(backend, guard, queries, _matches)),
-        Route("/page/drawing", handler(backend, guard, queries, drawing)),
+        *(Route(path, handler(backend, guard, queries, x)) for path, x in PAGE_ENDPOINTS.items()),
         *(
             Route(f"/page/{f.name}", static_handler(f))
             for f in _STATIC.iterdir()
@@ -82,7 +84,3 @@ def _page_routes(backend: Backend, guard: Guard, queries: Queries) -> list[Route
 @cache
 def _file(name: str) -> bytes:
     return (_STATIC / name).read_bytes()
-
-
-def _matches(backend: Backend, query: SearchQuery) -> object:
-    return backend.store._matches(query.search)

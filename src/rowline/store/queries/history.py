@@ -1,7 +1,7 @@
 """Commits and runs, newest first."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rowline._core.text import storable
@@ -12,6 +12,8 @@ from rowline.store.session import Session
 from rowline.store.spans import within
 from rowline.store.times import BEGINNING, FOREVER
 from rowline.store.writing.folding import MAX_GAP
+
+NEWEST_FIRST = "h.time DESC, h.place DESC, h.id DESC"
 
 _COPIED_COLUMNS = (
     *("version", "parent_version", "operation", "kind", "basis", "inserted", "updated"),
@@ -50,13 +52,25 @@ def commits(
         "run_id": run_id and stored_id(session, run_id),
     }
     given = {name: value for name, value in filters.items() if value is not None}
+    condition = " AND ".join(f"h.{name} = :{name}" for name in given) or "1 = 1"
+    return commits_where(session, condition, given, NEWEST_FIRST, limit, offset)
+
+
+def commits_where(
+    session: Session,
+    condition: str,
+    given: Mapping[str, object],
+    order: str,
+    limit: int | None,
+    offset: int = 0,
+) -> list[Commit]:
+    """The condition and the order are on the commit `h` and its job `j`."""
     query = f"""
         SELECT h.*, coalesce(j.namespace, h.stamp_namespace) AS job_namespace,
             coalesce(j.name, h.stamp_job) AS job_name
         FROM store_history h
         LEFT JOIN store_runs r ON r.id = h.run_id LEFT JOIN store_jobs j ON j.id = r.job_id
-        WHERE {" AND ".join(f"h.{name} = :{name}" for name in given) or "1 = 1"}
-        ORDER BY h.time DESC, h.place DESC, h.id DESC LIMIT :most OFFSET :skip"""
+        WHERE {condition} ORDER BY {order} LIMIT :most OFFSET :skip"""
     rows = session.rows(query, most=limit or FOREVER, skip=offset, **given)
     tables = nodes.load(session, {row.table_id for row in rows})
     changes = defaultdict(list)

@@ -37,10 +37,12 @@ def matches(session: Session, text: str) -> Matches:
     found: dict[str, Any] = {
         "tables": _tables(session, words),
         "columns": _columns(session, words),
-        "tags": _tags(session, words),
+        "tags": tags(session, words),
         "jobs": sorted(jobs, key=lambda job: _rank([job.name], words)),
     }
-    first: dict[str, Any] = {kind: list(islice(found[kind], most + 1)) for kind, most in _MOST.items()}
+    first: dict[str, Any] = {
+        kind: list(islice(found[kind], most + 1)) for kind, most in _MOST.items()
+    }
     more = [kind for kind, most in _MOST.items() if first[kind][most:]]
     return Matches(**{kind: first[kind][:most] for kind, most in _MOST.items()}, more=more)
 
@@ -97,7 +99,7 @@ def _columns(session: Session, words: Sequence[str]) -> Iterator[tuple[Node, str
             yield table, name
 
 
-def _tags(session: Session, words: Sequence[str]) -> list[str]:
+def tags(session: Session, words: Sequence[str]) -> list[str]:
     """With each KEY=VALUE, its KEY too."""
     found = set()
     for _, (key, value, _) in _described(session, ["tags"], words[0].partition("=")[0]):

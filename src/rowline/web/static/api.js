@@ -7,14 +7,28 @@ export function url(path, parameters = {}) {
 
 export const link = (view, parameters) => url(`#/${view}`, parameters);
 
-export async function request(path, parameters) {
-  const response = await fetch(url(path, parameters)).catch(() => {
-    throw new Error("The server does not answer.");
-  });
+const failing = (message) => () => {
+  throw new Error(message);
+};
+
+const CUT_OFF = failing("The answer was cut off.");
+
+async function send(target, options) {
+  const response = await fetch(target, options).catch(failing("The server does not answer."));
+  if (response.ok) return response;
+  const { error } = await response.json().catch(() => ({ error: `The server answered ${response.status}.` }));
+  if (response.status === 401 && error.includes("values")) throw new Error("That is not the values token.");
   if (response.status === 401) location.reload();
-  const body = await response.json().catch(() => ({ error: response.statusText }));
-  if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status });
-  return body;
+  throw Object.assign(new Error(error), { status: response.status });
+}
+
+export const request = async (path, parameters) => (await send(url(path, parameters))).json().catch(CUT_OFF);
+
+// For a question whose answer streams. Only its last line says that it is whole.
+export async function ask(path, question, headers) {
+  const response = await send(path, { method: "POST", headers, body: JSON.stringify(question) });
+  const records = await response.text().then((text) => text.trimEnd().split("\n").map((line) => JSON.parse(line))).catch(CUT_OFF);
+  return { end: records.pop().end ?? CUT_OFF(), records };
 }
 
 export const get = (endpoint, parameters) => request(`api/v1/${endpoint}`, parameters);

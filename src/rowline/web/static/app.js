@@ -4,27 +4,36 @@ import { request } from "./api.js";
 import { html, put } from "./dom.js";
 import { graphView } from "./graph.js";
 import { healthView } from "./health.js";
+import { alertsView, commitView } from "./incident.js";
 import { problem } from "./parts.js";
-import { rowsView } from "./rows.js";
+import { rowsView, whyView } from "./rows.js";
 import { startSearch } from "./search.js";
-import { jobView, runView, tablesView, tableView, taggedView } from "./views.js";
+import { jobView, runView, tablesView, tableView, taggedView, tagsView } from "./views.js";
 
 const VIEWS = new Map(Object.entries({
   graph: graphView, tables: tablesView, table: tableView, job: jobView, run: runView,
-  rows: rowsView, tagged: taggedView, health: healthView,
+  rows: rowsView, tagged: taggedView, tags: tagsView, health: healthView,
+  alerts: alertsView, commit: commitView, why: whyView,
 }));
 
 const main = document.querySelector("main");
 let visits = 0;
+// How far down each address was left, for Back. A change within one table keeps the place too.
+const places = new Map();
+let shownAt;
 
 async function visit() {
   const own = ++visits;
+  places.set(shownAt, main.scrollTop);
   const [, name = "graph", query] = /^#\/([^?]+)\??(.*)/s.exec(location.hash) ?? [];
   // An answer that arrives after the reader has moved on is not shown.
   function show(title, element) {
     if (own !== visits) return false;
     document.title = `${title} · rowline`;
-    if (!element.isConnected) put(main, element);
+    const subject = (hash) => hash?.split("&")[0];
+    const place = subject(shownAt) === subject(location.hash) ? main.scrollTop : (places.get(location.hash) ?? 0);
+    if (!element.isConnected) put(main, element).scrollTop = place;
+    shownAt = location.hash;
     return true;
   }
   for (const tab of document.querySelectorAll("header nav a")) {

@@ -1,48 +1,47 @@
 // The drawing of a graph: nodes, arrows, panning, zooming and lighting.
 
 import { put, svg } from "./dom.js";
+import { clipped, partsOf, shortener, widthOf } from "./labels.js";
 import { ICONS, shortName } from "./parts.js";
 
-const TABLE = { width: 176, height: 46 };
-const JOB = { width: 112, radius: 13 };
+const TABLE = { width: 208, height: 46 };
+const JOB = { width: 96, radius: 13 };
 const MARGIN = 36;
-const ruler = document.createElement("canvas").getContext("2d");
 
-function clipped(text, width, font) {
-  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
-  if (text.length < 80 && ruler.measureText(text).width <= width) return text;
-  const letters = [...text];
-  // Names that share a start differ at the end, so the middle gives way.
-  for (let kept = Math.min(letters.length - 1, 32); kept > 2; kept--) {
-    const short = [...letters.slice(0, kept >> 1), "…", ...letters.slice((kept >> 1) - kept)].join("");
-    if (ruler.measureText(short).width <= width) return short;
-  }
-  return "…";
-}
-
-function tableShape(node) {
+function tableShape(node, shorten) {
   const left = -TABLE.width / 2;
+  const [name, place] = partsOf(node);
   const kind = node.kind === "table" ? (node.format ?? node.namespace.split(":")[0]) : node.kind;
   return [
     svg("rect", { class: "body", x: left, y: -TABLE.height / 2, ...TABLE, rx: 9 }),
-    svg("rect", { class: "tile", x: left + 8, y: -15, width: 30, height: 30, rx: 7 }),
-    svg("path", { class: "glyph", d: ICONS[node.kind], transform: `translate(${left + 15} -8)` }),
-    svg("text", { class: "name", x: left + 46, y: -2 }, clipped(shortName(node), 124, "600 13px")),
-    svg("text", { class: "note", x: left + 46, y: 13 },
-      clipped(node.droppedAt ? `${kind} · dropped` : kind, 124, "11px")),
+    svg("rect", { class: "tile", x: left + 7, y: -13, width: 26, height: 26, rx: 7 }),
+    svg("path", { class: "glyph", d: ICONS[node.kind], transform: `translate(${left + 12} -8)` }),
+    svg("text", { class: "name", x: left + 39, y: -2 }, shorten(name, TABLE.width - 44, "600 13px")),
+    svg("text", { class: "note", x: left + 39, y: 13 },
+      clipped([place ?? kind, node.droppedAt && "dropped"].filter(Boolean).join(" · "), TABLE.width - 46, "11px")),
   ];
 }
 
-function jobShape(node) {
-  const [first, ...rest] = node.name.split(".");
-  const line = (style, y, text) =>
-    svg("text", { class: style, y, "text-anchor": "middle" }, clipped(text, JOB.width + (style === "name" ? 24 : -12), "11px"));
+function jobShape(node, shorten) {
+  const [name, rest = ""] = partsOf(node);
+  const line = (style, y, text) => svg("text", { class: style, y, "text-anchor": "middle" }, text);
   return [
     svg("circle", { class: "body", r: JOB.radius }),
     svg("path", { class: "glyph", d: ICONS.job, transform: "translate(-7.5 -7) scale(.875)" }),
-    line("name", 27, first),
-    line("note", 40, rest.join(".")),
+    line("name", 27, shorten(name, JOB.width + 36, "11px")),
+    line("note", 40, clipped(rest, JOB.width, "11px")),
   ];
+}
+
+// The count of a table's neighbours that are not drawn, on the side where they would be.
+function foldShape([id, direction, hidden], { x, y }, unfold) {
+  const side = direction === "upstream" ? -1 : 1;
+  const open = (event) => (event.stopPropagation(), unfold(`${direction}:${id}`));
+  return svg("g", { class: "fold", transform: `translate(${x + side * (TABLE.width / 2 - 14)} ${y - TABLE.height / 2})`,
+    tabindex: 0, role: "button", "aria-label": `Show ${hidden} more ${direction}`,
+    onclick: open, onkeydown: (event) => event.key === "Enter" && open(event) },
+  svg("title", {}, `Show ${hidden} more ${direction}`), svg("rect", { x: -21, y: -9, width: 42, height: 18, rx: 9 }),
+  svg("text", { y: 4, "text-anchor": "middle" }, `+${hidden}`));
 }
 
 const reach = (node) => (node.kind === "job" ? JOB.radius : TABLE.width / 2);
@@ -76,7 +75,8 @@ export class Canvas {
   #world;
   #size;
 
-  constructor({ nodes, centres, arrows, width, height }, choose) {
+  constructor({ nodes, centres, arrows, folds, width, height }, choose, unfold) {
+    const shorten = shortener(nodes.map((node) => partsOf(node)[0]));
     this.#size = { width, height };
     nodes.forEach((node, at) => {
       const [x, y] = centres[at];
@@ -85,7 +85,7 @@ export class Canvas {
         transform: `translate(${x} ${y})`, tabindex: 0, role: "button",
         "aria-label": `${node.kind} ${shortName(node)}`, "data-id": node.id,
         onkeydown: ({ key }) => key === "Enter" && choose(node.id),
-      }, svg("title", {}, node.name), node.kind === "job" ? jobShape(node) : tableShape(node));
+      }, svg("title", {}, node.name), node.kind === "job" ? jobShape(node, shorten) : tableShape(node, shorten));
       this.#nodes.set(node.id, { element, x, y });
     });
     for (const [a, b, bends, lastSeen] of arrows) {
@@ -94,7 +94,8 @@ export class Canvas {
         lastSeen && svg("title", {}, `Ended, last seen ${lastSeen.slice(0, 10)}`)));
     }
     const shapes = [...this.#nodes.values()].map((node) => node.element);
-    this.#world = svg("g", {}, [...this.#arrows.values()], shapes, this.#chips);
+    this.#world = svg("g", {}, [...this.#arrows.values()], shapes, this.#chips,
+      folds.map((fold) => foldShape(fold, this.#nodes.get(fold[0]), unfold)));
     this.element = svg("svg", {
       class: "canvas", role: "group", "aria-label": "Lineage graph",
       onclick: ({ target }) => this.#dragged || choose(target.closest(".node")?.dataset.id),
@@ -122,7 +123,7 @@ export class Canvas {
     put(this.#chips, [...columns].filter(([id]) => this.has(id)).map(([id, names]) => {
       const { x, y } = this.#nodes.get(id);
       const text = clipped([...names].join(", "), TABLE.width - 30, "600 11px");
-      const width = ruler.measureText(text).width + 18;
+      const width = widthOf(text, "600 11px") + 18;
       return svg("g", { transform: `translate(${x} ${y + 29})`, "data-of": id },
         svg("rect", { x: -width / 2, y: -10, width, height: 20, rx: 10 }),
         svg("text", { y: 4, "text-anchor": "middle" }, text));

@@ -2,12 +2,11 @@
 
 import { get, getAll } from "./api.js";
 import { html } from "./dom.js";
-import { badge, count, grid, muted, problem, section, time } from "./parts.js";
+import { badge, count, grid, heading, mono, muted, problem, section, sheet, time } from "./parts.js";
 
 const REFRESH_MILLISECONDS = 5000;
 const SHOWN = 200;
 
-const mono = (text) => html("span", { class: "mono" }, text);
 const failing = (word, reason) => [badge(word, "fail"), " ", html("span", { class: "reason" }, reason)];
 
 function age(seconds) {
@@ -60,5 +59,5 @@ const deadLetters = () => firstOf("dead-letters", {
 export async function healthView(parameters, show) {
   const parts = Object.entries({ Sinks: sinks, "Watched tables": watched, "Dead letters": deadLetters });
   const sections = await Promise.all(parts.map(async ([title, load]) => section(title, await load().catch(problem))));
-  if (show("Health", html("article", {}, html("div", { class: "heading" }, html("h1", {}, "Health")), sections))) return REFRESH_MILLISECONDS;
+  if (show("Health", sheet(heading(html("h1", {}, "Health")), sections))) return REFRESH_MILLISECONDS;
 }

@@ -1,7 +1,8 @@
 // The small pieces that several views show.
 
-import { get, link } from "./api.js";
+import { get, getAll, link } from "./api.js";
 import { html, put, svg } from "./dom.js";
+import { csvButton } from "./downloads.js";
 
 export const ICONS = {
   table: "M2 3h12v10H2zM2 6.5h12M6.5 6.5V13",
@@ -34,16 +35,24 @@ export const muted = (...children) => html("span", { class: "muted" }, children)
 
 export const count = (number) => number.toLocaleString("en-US");
 
+export const plural = (number, word) => `${count(number)} ${word}${number === 1 ? "" : "s"}`;
+
+export const mono = (text) => html("span", { class: "mono" }, text);
+
+export const sheet = (...children) => html("article", {}, children);
+
+export const heading = (...children) => html("div", { class: "heading" }, children);
+
 // A location is too long for a label, and its last part says the most.
 export const shortName = (node) =>
   node.kind !== "job" && node.path?.endsWith(node.name)
     ? node.name.split("/").at(-1) || node.name
     : node.name;
 
-export const nodeLink = (node) =>
+export const nodeLink = (node, text = shortName(node)) =>
   html("a", { class: "node-link", href: link(node.kind === "job" ? "job" : "table", { id: node.id }),
     title: `${node.namespace}#${node.name}` },
-    icon(node.kind), html("span", {}, shortName(node)), node.droppedAt && badge("dropped"));
+    icon(node.kind), html("span", {}, text), node.droppedAt && badge("dropped"));
 
 export const runLink = (id, text) =>
   html("a", { href: link("run", { id }), title: id, class: text ? null : "mono" }, text || id);
@@ -95,19 +104,25 @@ export function grid(columns, items, empty) {
       html("tr", {}, entries.map(([name, cell]) => html("td", style(name), cell(item))))))));
 }
 
+export const prunedNote = (before) =>
+  before && html("p", { class: "muted" }, "The history before ", time(before), " UTC has been pruned. Only some of it is left.");
+
 // Shows the first page of an endpoint, and more on request.
 export async function paged(endpoint, parameters, show) {
   const holder = html("div");
-  const items = [];
+  const [items, known] = [[], new Set()];
+  const keyOf = (item) => item.id ?? JSON.stringify(item);
   async function load(offset) {
     const page = await get(endpoint, { ...parameters, offset });
-    items.push(...page.items);
+    // What has arrived since the last page pushes some of its items into this one.
+    items.push(...page.items.filter((item) => !known.has(keyOf(item))));
+    page.items.forEach((item) => known.add(keyOf(item)));
     const onclick = ({ target }) => {
       target.disabled = true;
       load(page.next).catch((error) => target.replaceWith(problem(error)));
     };
     put(holder, show(items), page.next != null && html("button", { class: "more", onclick }, "Show more"),
-      page.prunedBefore && html("p", { class: "muted" }, "The history before ", time(page.prunedBefore), " UTC has been pruned. Only some of it is left."));
+      items.length > 0 && csvButton(endpoint, () => getAll(endpoint, parameters)), prunedNote(page.prunedBefore));
   }
   await load(0);
   return holder;

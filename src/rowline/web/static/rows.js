@@ -1,88 +1,70 @@
-// The history of one row. The token and the question are kept only in memory.
+// The history of one row, and why it is as it is.
 
-import { get, request } from "./api.js";
-import { html, put } from "./dom.js";
-import { evidence, grid, muted, nodeLink, problem, runLink, section, shortName, time } from "./parts.js";
+import { get, link, request } from "./api.js";
+import { versionLink } from "./commits.js";
+import { html } from "./dom.js";
+import { evidence, grid, heading, muted, nodeLink, runLink, section, sheet, shortName, time } from "./parts.js";
+import { askWithToken, cells, change, changedRows, field, gapNotes, listed, questionForm, textBox } from "./values.js";
 
-const STYLES = { insert: "inserted", update: "updated", delete: "deleted" };
-
-let token = "";
-
-export const showsRows = (table) => request("page/rows", { table }).catch(() => false);
-
-async function trace(question) {
-  const headers = { "Rowline-Values-Token": token };
-  const response = await fetch("page/rows", { method: "POST", headers, body: JSON.stringify(question) });
-  if (response.status === 401) throw new Error("That is not the values token.");
-  if (!response.ok) throw new Error((await response.json()).error);
-  const lines = (await response.text()).trimEnd().split("\n").map((line) => JSON.parse(line));
-  const { end } = lines.pop();
-  if (!end) throw new Error("The answer was cut off.");
-  return { records: lines.map(({ record, ...rest }) => ({ ...record, ...rest })), renames: end.lines ?? [] };
-}
-
-function values({ cells, changed, reason, basis }) {
-  const note = reason ?? (basis === "key" && "by key");
-  return html("div", { class: "values" },
-    cells.map(([column, before, after]) => html("div", {}, column, " ",
-      before != null && html("del", {}, before), before != null && after != null && " → ",
-      after != null && html("ins", {}, after))),
-    changed?.length === 0 && muted("rewritten with equal values"),
-    note && html("div", {}, muted(note)));
-}
-
-function madeBy(record) {
+function madeBy(record, table) {
   if (record.change === "present") return "";
-  const parts = [record.run && runLink(record.run, record.job), record.evidence && [" ", evidence(record.evidence)],
+  const candidates = record.evidence === "ambiguous" && html("a", { href: link("commit", { table, version: record.version }) }, "one of several");
+  const parts = [record.run ? runLink(record.run, record.job) : candidates, record.evidence && [" ", evidence(record.evidence)],
     record.user && html("div", {}, muted(record.user))];
   return parts.some(Boolean) ? parts : muted("no run reported");
 }
 
-function life(records) {
+function life(records, table) {
   const ids = [...new Set(records.map((record) => record.rowId).filter((id) => id != null))];
   return section(ids.length ? `Row ${ids.join(", then ")}` : "A row with no id", grid({
-    Version: (record) => html("span", { class: "mono" }, record.version.split("+")[0]),
+    Version: (record) => versionLink(table, record.version),
     "Time (UTC)": (record) => record.committedAt && time(record.committedAt),
-    Change: (record) => [html("span", { class: STYLES[record.change] }, record.change), " ",
-      muted(record.operation?.toLowerCase())],
-    Values: values,
-    Run: madeBy,
+    Change: (record) => [change(record), " ", muted(record.operation?.toLowerCase())],
+    Values: cells,
+    Run: (record) => madeBy(record, table),
   }, records));
 }
 
-function answer({ records, renames }) {
-  const rows = Map.groupBy(records, (record) => record.row);
-  const gaps = rows.get(null) ?? [];
-  rows.delete(null);
+async function history(table, question) {
+  const { records, end } = await changedRows({ table, ...question });
+  const rows = Map.groupBy(records.filter((record) => record.row != null), (record) => record.row);
   return [
-    gaps.map((gap) => html("p", { class: "card gap" }, `Not known, ${gap.reason}`)),
-    rows.size ? [...rows.values()].map(life)
-      : html("p", { class: "card empty" }, `No such row in ${gaps.length ? "the rest of " : ""}the history.`),
-    rows.size > 0 && renames.map((note) => html("p", {}, muted(`The column ${note}.`))),
+    gapNotes(records),
+    rows.size ? [...rows.values()].map((own) => life(own, table))
+      : html("p", { class: "card empty" }, `No such row in ${records.length ? "the rest of " : ""}the history.`),
+    rows.size > 0 && end.lines?.map((note) => html("p", {}, muted(`The column ${note}.`))),
   ];
 }
 
-export async function rowsView({ id }, show) {
-  const [{ node, columns }, { needsToken }] = await Promise.all([get("describe", { of: id }), request("page/rows", { table: id })]);
-  const column = html("select", {}, columns.map(({ name }) => html("option", { value: name }, name)),
-    html("option", { value: "" }, "(row id)"));
-  const value = html("input", { required: "", autocomplete: "off", spellcheck: "false" });
-  const secret = html("input", { type: "password", required: "", autocomplete: "off" });
-  secret.value = token;
-  const button = html("button", {}, "Trace");
-  const result = html("div", { "aria-live": "polite" });
-  async function onsubmit(event) {
-    event.preventDefault();
-    token = secret.value.trim();
-    button.disabled = true;
-    const which = column.value ? { where: [`${column.value}=${value.value}`] } : { rowId: value.value.trim() };
-    put(result, await trace({ table: node.id, ...which }).then(answer, problem));
-    button.disabled = false;
-  }
-  const field = (text, control) => html("label", {}, html("span", {}, text), control);
-  show(`Rows of ${shortName(node)}`, html("article", {},
-    html("div", { class: "heading" }, html("h1", {}, "Row history"), nodeLink(node)),
-    html("form", { class: "card trace", onsubmit },
-      field("Column", column), field("Value", value), needsToken && field("Values token", secret), button),
-    result));
+async function cause(table, question) {
+  const { records, end } = await askWithToken("api/v1/why", { table, changed: true, text: true, limit: 1000, ...question });
+  const first = records.filter((record) => record.firstCause);
+  const commits = [...Map.groupBy(first, (record) => `${record.path} ${record.version}`).values()].map(([record]) => record);
+  return [
+    html("pre", { class: "card" }, end.lines.join("\n")),
+    commits.length > 0 && section("Where it began", grid({
+      Table: (record) => record.table,
+      Version: (record) => record.version && versionLink(record.path ?? record.table, record.version),
+      Run: (record) => madeBy(record, record.path ?? record.table),
+    }, commits)),
+  ];
 }
+
+async function rowView(id, show, title, verb, answer, rowId) {
+  const [{ node, columns }, offer] = await Promise.all([get("describe", { of: id }), request("page/rows", { table: id })]);
+  const form = questionForm({ name: `${verb} ${node.id} ${rowId}`, offer, verb, atOnce: rowId }, () => {
+    const option = (value, text = value) => html("option", { value }, text);
+    const column = html("select", {}, columns.map(({ name }) => option(name)),
+      offer.formerColumns.map((name) => option(name, `${name} (former)`)), answer === history && option("", "(row id)"));
+    const [value, key] = [textBox({ required: "", value: rowId }), textBox({ placeholder: "if it has no row ids" })];
+    if (rowId) column.value = "";
+    const which = () => (column.value ? { where: [`${column.value}=${value.value}`] } : { rowId: value.value.trim() });
+    return [[field("Column", column), field("Value", value), field("Key", key)],
+      () => answer(node.id, { key: listed(key.value), ...which() })];
+  });
+  show(`${title}, ${shortName(node)}`, sheet(heading(html("h1", {}, title), nodeLink(node)), form));
+}
+
+export const rowsView = ({ id, rowId }, show) => rowView(id, show, "Row history", "Trace", history, rowId);
+
+export const whyView = ({ id }, show) => rowView(id, show, "Why did a row change?", "Explain", cause);

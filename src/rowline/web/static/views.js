@@ -1,25 +1,25 @@
-// The views that are read from top to bottom: a table, a job, a run, lists, and health.
+// The views that are read from top to bottom: a table, a job, a run, and lists.
 
-import { absent, get, link } from "./api.js";
-import { commitChart, commitList } from "./commits.js";
+import { absent, get, link, request } from "./api.js";
+import { commitList } from "./commits.js";
 import { html } from "./dom.js";
+import { csvButton } from "./downloads.js";
 import { watchState } from "./health.js";
 import {
-  badge, duration, endedSwitch, facts, grid, icon, marks, muted, nodeLink, paged, problem, runLink, section,
-  shortName, state, tags, time,
+  badge, duration, endedSwitch, facts, grid, heading, icon, marks, mono, muted, nodeLink, paged, problem, runLink,
+  section, sheet, shortName, state, tags, time,
 } from "./parts.js";
-import { showsRows } from "./rows.js";
+import { timeline } from "./timeline.js";
+import { offerOf } from "./values.js";
 
-const sheet = (...children) => html("article", {}, children);
-const mono = (text) => html("span", { class: "mono" }, text);
-const heading = (...children) => html("div", { class: "heading" }, children);
-
-function nodeHeading({ node, description }, more) {
-  const place = node.droppedAt ? { around: node.id } : {};
+// `asOf` and `skipEnded` only lead back to the graph as it was left.
+function nodeHeading({ node, description }, { asOf, skipEnded }, more) {
+  const place = { around: node.droppedAt && node.id, select: node.id, asOf, skipEnded };
   return [
     heading(icon(node.kind), html("h1", {}, shortName(node)), node.format && badge(node.format),
       node.droppedAt && badge("dropped", "fail"),
-      html("a", { class: "button", href: link("graph", { ...place, select: node.id }) }, "Show in graph"), more),
+      html("a", { class: "button", href: link("graph", place) }, "Show in graph"), more),
+    asOf && html("p", { class: "muted" }, `This is as of now. The graph is as of ${asOf}.`),
     description && html("p", {}, description),
   ];
 }
@@ -35,21 +35,21 @@ function runList(of, empty, did) {
   }, runs, empty));
 }
 
-export async function tableView({ id }, show) {
-  const details = await get("describe", { of: id });
+export async function tableView(parameters, show) {
+  const details = await get("describe", { of: parameters.id });
   const { node, names, columns } = details;
   const has = (uses) => uses.some((use) => use.table.id === node.id);
   const did = (run) => [has(run.inputs) && "read", has(run.outputs) && "wrote",
     run.unwritten.some((table) => table.id === node.id) && "did not write"].filter(Boolean).join(", ");
-  const [watched, traceable, timeline, runs] = await Promise.all([
+  const [watched, offer, commits, runs] = await Promise.all([
     get("watched", { table: node.id }).then(({ items }) => items.map(watchState), problem),
-    showsRows(node.id),
-    paged("commits", { table: node.id }, (commits) => [commitChart(commits),
-      commitList(commits, { empty: "No commits have been reported. rowline watch reads them from the table." })]),
+    offerOf(node.id),
+    timeline(details, parameters),
     runList(node.id, "No run has reported using it.", did),
   ]);
   show(shortName(node), sheet(
-    nodeHeading(details, traceable && html("a", { class: "button", href: link("rows", { id: node.id }) }, "Row history")),
+    nodeHeading(details, parameters, offer && Object.entries({ rows: "Row history", why: "Why?" }).map(([view, text]) =>
+      html("a", { class: "button", href: link(view, { id: node.id }) }, text))),
     facts({
       Names: names.map((each) =>
         html("div", {}, mono(`${each.namespace}#${each.name}`), " ", !each.current && badge("former"))),
@@ -60,20 +60,20 @@ export async function tableView({ id }, show) {
         html("div", {}, "The store lacks the commits between ", mono(gap.afterVersion), " and ", mono(gap.beforeVersion))),
       Dropped: node.droppedAt && time(node.droppedAt),
     }),
-    section("Timeline", timeline),
+    section("Timeline", commits),
     section("Columns", grid({
       Name: ({ name }) => html("a", { class: "mono", href: link("graph", { select: node.id, column: name }) }, name),
       Type: (column) => muted(column.type),
       Tags: (column) => tags(column.tags),
       Description: (column) => column.description,
-    }, columns, "No schema has been reported.")),
+    }, columns, "No schema has been reported."), columns.length > 0 && csvButton("columns", () => columns)),
     section("Runs", runs)));
 }
 
-export async function jobView({ id }, show) {
+export async function jobView({ id, ...period }, show) {
   const [details, runs] = await Promise.all([get("describe", { of: id }), runList(id, "No run has been reported.")]);
   const { node } = details;
-  show(node.name, sheet(nodeHeading(details),
+  show(node.name, sheet(nodeHeading(details, period),
     facts({ Namespace: mono(node.namespace), Owners: node.owners.join(", "), Tags: details.tags.join(", ") }),
     section("Runs", runs)));
 }
@@ -125,6 +125,16 @@ export async function taggedView({ tag, skipEnded }, show) {
     How: (row) => (!row.depth ? badge("tagged", "tag") : [row.certain ? "derived" : badge("possibly"), " ", marks(row)]),
     Owners: (row) => row.node.owners.join(", "),
   }, reached, "Nothing has this tag."));
+  const [key] = tag.split("=");
   const go = (changes) => (location.hash = link("tagged", { tag, ...changes }));
-  show(tag, sheet(heading(html("h1", {}, `Where ${tag} flows`), endedSwitch(skipEnded, go)), list));
+  show(tag, sheet(heading(html("h1", {}, `Where ${tag} flows`), endedSwitch(skipEnded, go)),
+    key !== tag && html("p", {}, html("a", { href: link("tagged", { tag: key, skipEnded }) }, `All of ${key}`)), list));
+}
+
+export async function tagsView(parameters, show) {
+  const byKey = Map.groupBy(await request("page/tags"), (tag) => tag.split("=")[0]);
+  show("Tags", sheet(heading(html("h1", {}, "Tags")), grid({
+    Tag: ([key]) => tags([key]),
+    "With a value": ([key, own]) => tags(own.filter((tag) => tag !== key)),
+  }, [...byKey], "No tag has been reported.")));
 }
