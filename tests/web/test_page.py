@@ -99,7 +99,7 @@ def test_signing_in_leads_to_the_link_that_was_opened(page, guarded):
     sign_in(page, page.url)
     row = page.get_by_role("row").filter(has_text="ambiguous")
     expect(row.locator(".unknown")).to_have_count(3)
-    expect(row.get_by_role("link")).to_have_count(2)
+    expect(row.get_by_role("cell").last.get_by_role("link")).to_have_count(2)
     assert page.evaluate("document.cookie") == ""
     assert READ not in repr(page.context.cookies()) + page.url
 
@@ -115,7 +115,7 @@ def test_names_stay_text(page, guarded):
         assert page.locator("main img").count() == 0
         page.get_by_role("link", name="Timeline").click()
         expect(page.locator("article dd").last).to_have_text(text)
-        page.get_by_role("row").get_by_role("link", name=text, exact=True).first.click()
+        page.locator("td:last-child").get_by_role("link", name=text, exact=True).first.click()
         expect(page.get_by_role("heading", level=1)).to_have_text(f"Run of {text}")
         assert page.locator("main img").count() == 0
 

@@ -55,6 +55,7 @@ def test_an_old_mass_delete_is_found_by_the_chart_and_by_the_list(page, tmp_path
 
         page.get_by_label("Order").select_option("deleted")
         expect(rows.first).to_contain_text("12,345")
+        page.locator(".bars").scroll_into_view_if_needed()
         box = page.locator(".bars").bounding_box()
         page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 9)
         page.mouse.down()
@@ -65,7 +66,7 @@ def test_an_old_mass_delete_is_found_by_the_chart_and_by_the_list(page, tmp_path
 
 
 def test_a_newcomer_goes_from_the_demos_alert_to_the_spoiled_figure(page, demo):
-    """The incident is that of write_finance.py."""
+    """The incident is that of write_incident.py."""
     page.goto(demo)
     page.get_by_role("link", name="Alerts").click()
     page.get_by_role("row").filter(has_text="shrink").get_by_role(

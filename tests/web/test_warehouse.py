@@ -81,7 +81,8 @@ def test_an_export_has_what_is_shown(page, warehouse):
     count, menu = page.locator(".node").count(), page.locator(".menu")
     page.get_by_text("Export").click()
     assert (
-        len(re.findall(r"^  n\w+ \[", saved(page, menu.get_by_text("DOT")), re.MULTILINE)) == count
+        len(re.findall(r"^  n[0-9a-f]+ \[", saved(page, menu.get_by_text("DOT")), re.MULTILINE))
+        == count
     )
     picture = ElementTree.fromstring(saved(page, menu.get_by_text("Picture")))
     shapes = [each for each in picture.iter() if each.get("class") == "body"]

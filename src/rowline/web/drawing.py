@@ -1,5 +1,6 @@
 """The graph as the page draws it. This is the page's own format, and no part of the API."""
 
+from datetime import UTC
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
@@ -51,7 +52,7 @@ class _Shown(NamedTuple):
 
 def drawing(backend: Backend, query: DrawingQuery) -> object:
     shown = _shown(backend.store, query)
-    as_of = query.as_of and parse_time(query.as_of, end=True)
+    as_of = query.as_of and parse_time(query.as_of, end=True).astimezone(UTC)
     if query.format:
         if not shown:
             raise RowlineError("no graph is shown; `rowline graph` exports all of it")
