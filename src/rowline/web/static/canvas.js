@@ -140,7 +140,8 @@ export class Canvas {
     const [left, right] = span("x", TABLE.width / 2, this.#size.width);
     const [top, bottom] = span("y", TABLE.height, this.#size.height);
     const { width, height } = this.element.getBoundingClientRect();
-    const room = [(width - 2 * MARGIN) / (right - left), (height - 4 * MARGIN) / (bottom - top)];
+    const margin = Math.min(MARGIN, width / 28);
+    const room = [(width - 2 * margin) / (right - left), (height - 4 * margin) / (bottom - top)];
     const scale = Math.max(0.005, Math.min(1.25, ...room));
     this.#show((width - (left + right) * scale) / 2, (height - (top + bottom) * scale) / 2, scale);
   }

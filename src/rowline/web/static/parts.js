@@ -101,7 +101,7 @@ export function grid(columns, items, empty) {
   return html("div", { class: "card scrolls" }, html("table", {},
     html("thead", {}, html("tr", {}, entries.map(([name]) => html("th", style(name), name.replace("#", ""))))),
     html("tbody", {}, items.map((item) =>
-      html("tr", {}, entries.map(([name, cell]) => html("td", style(name), cell(item))))))));
+      html("tr", {}, entries.map(([name, cell]) => html("td", { ...style(name), "data-label": name.replace("#", "") }, cell(item))))))));
 }
 
 export const prunedNote = (before) =>
