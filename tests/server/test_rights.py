@@ -181,12 +181,16 @@ def test_a_right_follows_the_names_that_a_table_has_now(sqlite, tmp_path, monkey
     ]
     lineage.add(sqlite, *(lineage.run(f"j{n}", 100 * n, [], [x]) for n, x in enumerate(steps)))
     lineage.add(sqlite, lineage.run("CopySalariesOver", 2000, ["hr.salaries"], ["shop.report"]))
+    stamp = {"writer": {"stamp": {"runId": lineage.run_id("x"), "jobName": "copy_salaries"}}}
+    lineage.add(sqlite, lineage.commit(f"file#{tmp_path / 'report'}", 0, 2001, **stamp))
     for folder in ("reused", "moved", "gone", "report"):
         write_deltalake(tmp_path / folder, pa.table({"text": ["salaries"]}))
     (access := tmp_path / "access.yml").write_text("readers: {a: {token-env: A, values: shop.*}}")
     with serving(tmp_path, "--access-file", access, "--show-values", tmp_path, A="a") as url:
         monkeypatch.setenv("ROWLINE_READ_TOKEN", "a")
         assert {x.name for x in rowline.Store(url).tables()} == {"shop.report", "shop.reused"}
+        filtered = ask(url, "a", "GET", "/page/timeline", {"table": "report", "text": "salar"})
+        assert len(rowline.Store(url).commits("report")) == 1 and not filtered.json()["commits"]
         assert "Salaries" not in repr(rowline.Store(url).upstream("report"))
         assert '"salaries"' in run("why", "report", "--where=text=salaries", "--server", url).stdout
         for name in ("shop.reused", *(tmp_path / each for each in ("reused", "moved", "gone"))):

@@ -40,4 +40,4 @@ def test_enter_opens_a_match_of_the_text_as_it_is_now_and_keeps_the_time(page, u
     expect(page.locator("#matches")).to_contain_text("More tables match.")
     page.get_by_role("combobox").fill("raw contact")
     page.keyboard.press("Enter")
-    page.wait_for_url("**column=contact&asOf=2999*")
+    page.wait_for_url("**asOf=2999*column=contact*")

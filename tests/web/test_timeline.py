@@ -27,6 +27,8 @@ def test_the_spans_add_up_to_the_history(store, tmp_path):
     with serving(tmp_path, "--store", store.url) as url:
         found = fetch(f"{url}/page/timeline", table="t", order="deleted", limit=1).json()
         unknown = fetch(f"{url}/page/timeline", table="t", only="unknown", text="5").json()
+        deletes = fetch(f"{url}/page/timeline", table="t", only="deletes").json()
+    assert [x["version"] for x in deletes["commits"]] == ["50", "40"]
     for kind in ("inserted", "deleted"):
         assert sum(x[kind] for x in found["spans"]) == sum(x[kind] or 0 for x in counts)
     assert [x["place"] for x in found["spans"]] == list(range(120))

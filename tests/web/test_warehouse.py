@@ -54,6 +54,18 @@ def test_a_search_opens_a_readable_neighbourhood_that_can_grow(page, warehouse):
     assert len(set(labels)) == len(labels)
 
 
+def test_a_fold_is_on_either_side_and_opening_it_removes_nothing(warehouse):
+    url, store = warehouse
+    readers, hub = store.downstream(HUB, depth=1), store.describe(HUB).node.id
+    drawn = fetch(f"{url}/page/drawing", select=readers[0].target.id, depth=1).json()
+    assert [hub, "downstream", len(readers) - 1] in drawn["folds"]
+    folded, opened = (
+        {x["id"] for x in fetch(f"{url}/page/drawing", select=HUB, open=side).json()["nodes"]}
+        for side in ("", f"downstream:{hub}")
+    )
+    assert folded < opened
+
+
 def test_a_job_can_be_the_centre(warehouse):
     url, store = warehouse
     [edge, *_] = store.downstream(HUB, depth=1)
@@ -96,7 +108,7 @@ def test_an_export_has_what_is_shown(page, warehouse):
 
 @pytest.mark.parametrize(
     ("typed", "shown"),
-    [("2999-01-01", "2999-01-01T23:59:59"), ("2999-01-01T12:00:30%2B02:00", "2999-01-01T10:00:30")],
+    [("2999-01-01", "2999-01-01T23:59:59"), ("2999-01-01T12:00:30+02:00", "2999-01-01T10:00:30")],
 )
 def test_the_time_is_shown_in_utc_and_is_kept(page, warehouse, typed, shown):
     page.goto(f"{warehouse[0]}/#/graph?select={HUB}&asOf={typed}")

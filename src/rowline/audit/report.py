@@ -85,7 +85,8 @@ def _page(
     unlisted = counts.total() - len(listed)
     changed = {version for version, kind in sample.counts if kind != PRESENT}
     in_gaps = {history.steps[n].commit.version for n in unsure if gaps} - changed
-    versions = changed | in_gaps
+    cut = {gap["version"] for gap in gaps}
+    versions, with_row = changed | in_gaps, changed | cut
     commits = [each.commit for each in history.steps if each.commit.version in versions]
     name = history.audited.root
     summary = ", ".join(counted(counts[kind], kind) for kind in ("insert", "update", "delete"))
@@ -111,7 +112,7 @@ def _page(
         tag("h2", "Commits"),
         html_table(
             ("Version", "Time (UTC)", "Operation", "Inserted", "Updated", "Deleted"),
-            (_commit_row(each, sample) for each in commits if each.version in changed),
+            (_commit_row(x, sample, x.version in cut) for x in commits if x.version in with_row),
             "None is known to have made such a change.",
         ),
         tag("h2", "Changes"),
@@ -147,10 +148,11 @@ def _evidence_status(history: History) -> str:
     )
 
 
-def _commit_row(commit: Commit, sample: Sample) -> list[object]:
+def _commit_row(commit: Commit, sample: Sample, has_gap: bool) -> list[object]:
     counts = (sample.counts[commit.version, kind] for kind in ("insert", "update", "delete"))
     time = display_time(commit.committed_at).removesuffix(" UTC")
-    return [commit.version, time, commit.operation, *(f"{each:,}" for each in counts)]
+    cells = ((f"at least {n:,}" if n else "not known") if has_gap else f"{n:,}" for n in counts)
+    return [commit.version, time, commit.operation, *cells]
 
 
 def _change_row(record: Json) -> list[object]:

@@ -37,8 +37,8 @@ class Pipeline(NamedTuple):
     repair: "StoreRepair | None" = None
     retention: Retention | None = None
     alerting: "Alerting | None" = None
-    watch_statuses: "Callable[[], Sequence[WatchStatus]]" = list
-    """Also of other processes that keep their cursors in the same place."""
+    watch_statuses: "Callable[[str | None], Sequence[WatchStatus]]" = lambda _: []
+    """Of the table at a location, or of all. Other processes with the same cursors count too."""
 
     @contextmanager
     def running(self, stop: threading.Event) -> Iterator[list[str]]:
@@ -111,11 +111,14 @@ def open_pipeline(
         yield Pipeline(collector, sinks, store, watcher, repair, retention, alerting, statuses)
 
 
-def _watch_statuses(state: Path, url: str | None) -> "list[WatchStatus]":
+def _watch_statuses(state: Path, url: str | None, root: str | None) -> "list[WatchStatus]":
     from rowline.watch.cursors import existing_cursors
 
     with existing_cursors(state, url) as cursors:
-        return cursors.statuses() if cursors else []
+        keys = (
+            {each.key for each in cursors.load() if each.root == root} if cursors and root else ()
+        )
+        return [x for x in (cursors.statuses() if cursors else ()) if not root or x.key in keys]
 
 
 def _store_sink(store: "Store", *, shared_queue: bool) -> str:

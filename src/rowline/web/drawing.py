@@ -8,6 +8,7 @@ from msgspec import Meta
 from rowline._core.errors import RowlineError
 from rowline._core.times import parse_time
 from rowline.service.queries import Kind
+from rowline.store import visibility
 from rowline.store.export import arrows, graph_text, last_seen_if_ended
 from rowline.store.queries.analysis import graph_of
 from rowline.store.records import Graph
@@ -86,7 +87,9 @@ def _laid_out(graph: Graph) -> dict[str, Any]:
 
 
 def _exceeds(store: Store, tables: int) -> bool:
-    return any(each.dropped_at is None for each in store.tables(limit=1, offset=tables))
+    """Hidden tables count, since they are drawn too."""
+    with visibility.applied(None):
+        return any(each.dropped_at is None for each in store.tables(limit=1, offset=tables))
 
 
 def _shown(store: Store, query: DrawingQuery) -> _Shown | None:
@@ -102,6 +105,7 @@ def _shown(store: Store, query: DrawingQuery) -> _Shown | None:
     else:
         near.add_table(centre, "upstream", query.depth)
         near.add_table(centre, "downstream", query.depth)
+    near.add_other_sides()
     return _Shown(graph_of(list(near.edges), [centre]), centre.id, tuple(near.folds()))
 
 

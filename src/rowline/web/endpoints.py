@@ -38,7 +38,7 @@ class HistoryPage(Page[Item], rename="camel"):
 class Backend(NamedTuple):
     store: Store
     collector: Collector | None
-    watch_statuses: Callable[[], Sequence[WatchStatus]] = list
+    watch_statuses: Callable[[str | None], Sequence[WatchStatus]] = lambda _: []
     is_restricted: bool = False
 
 

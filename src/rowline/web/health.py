@@ -68,16 +68,12 @@ def status(backend: Backend, query: StatusQuery) -> Page[SinkHealth]:
 
 def watched(backend: Backend, query: WatchedQuery) -> Page[Watched]:
     """The watched tables and their sources, those with a problem first."""
-    statuses = list(backend.watch_statuses())
     if query.table is None:
         _require_all_lineage(backend)
+        statuses = backend.watch_statuses(None)
     else:
-        details = backend.store.describe(query.table)
-        names = {details.node.path, *(each.name for each in details.names if each.current)}
-        own = (each for each in statuses if not each.is_source)
-        statuses = [
-            each for each in own if each.label in names or each.label.partition(".")[2] in names
-        ]
+        node = backend.store.describe(query.table).node
+        statuses = backend.watch_statuses(node.path) if node.path and not node.dropped_at else ()
     found = [
         Watched(
             name=each.label,

@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Collection, Iterator
+from itertools import permutations, product
 from typing import Any, Literal, NamedTuple
 
 from rowline.store import visibility
+from rowline.store.queries import nodes
 from rowline.store.records import Edge, Node
 from rowline.store.store import Store
 
@@ -14,6 +16,10 @@ Direction = Literal["upstream", "downstream"]
 _MOST_NEIGHBOURS = 6
 _OF_HUB = 3
 _TABLES_PER_STEP = 8
+_DIRECTIONS: tuple[Direction, ...] = ("upstream", "downstream")
+_TABLES_OF_JOB = """SELECT DISTINCT s.table_id
+    FROM store_shapes h CROSS JOIN store_shape_tables m CROSS JOIN store_spans s
+    WHERE h.job_id = :id AND m.shape_id = h.id AND s.name_id = m.name_id"""
 
 
 class Fold(NamedTuple):
@@ -42,21 +48,27 @@ class Neighbourhood:
                 own = own[:_OF_HUB] if own[_MOST_NEIGHBOURS:] else own
                 is_near = distance < depth and shown + len(own) <= depth * _TABLES_PER_STEP
                 own = own if is_near else []
-            shown += len(own)
+                shown += len(own)
             self.edges |= dict.fromkeys(own)
             waiting += ((x, distance + 1) for edge in own if (x := _far_end(edge, direction)))
 
     def add_job(self, job: Node, depth: int) -> None:
-        for run in self._store.runs(job, limit=1):
-            sides: Any = (
-                ("upstream", "downstream", run.inputs),
-                ("downstream", "upstream", run.outputs),
-            )
-            for away, towards, uses in sides:
-                for table in (x.table for x in uses if visibility.sees(x.table.id)):
-                    own = (x for x in self._next_to(table, towards) if x.job == job)
-                    self.edges |= dict.fromkeys(own)
-                    self.add_table(table, away, depth - 1)
+        with self._store._database.reading() as session:
+            ids = session.values(_TABLES_OF_JOB, id=job.id)
+            tables = nodes.load(session, list(filter(visibility.sees, ids))).values()
+        for table, (away, towards) in product(nodes.ordered(tables), permutations(_DIRECTIONS)):
+            if own := [edge for edge in self._next_to(table, towards) if edge.job == job]:
+                self.edges |= dict.fromkeys(own)
+                self.add_table(table, away, depth - 1)
+
+    def add_other_sides(self) -> None:
+        """A table upstream has other readers, and one downstream other sources."""
+        count = -1
+        while count < len(self._sides):
+            count = len(self._sides)
+            drawn = {end: None for edge in self.edges for end in (edge.source, edge.target) if end}
+            for table, direction in product(drawn, _DIRECTIONS):
+                self.add_table(table, direction, 0)
 
     def folds(self) -> Iterator[Fold]:
         for (table_id, direction), own in self._sides.items():

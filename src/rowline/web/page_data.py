@@ -7,8 +7,8 @@ from msgspec import Meta
 from rowline._core.errors import NotFoundError
 from rowline._core.times import parse_time, to_millis
 from rowline.store import visibility
+from rowline.store.queries import gaps, search
 from rowline.store.queries import matches as matching
-from rowline.store.queries import search
 from rowline.store.queries import timeline as over_time
 from rowline.store.records import Commit
 from rowline.web.drawing import drawing
@@ -48,7 +48,14 @@ def timeline(backend: Backend, query: TimelineQuery) -> dict[str, object]:
         chosen = (start, end), query.only, query.text, query.order, query.limit + 1
         commits = visibility.shown(over_time.commits(session, table, *chosen))
         spans = over_time.spans(session, table, start, end)
+        lacking = gaps.of_table(session, table)
     return {
+        "gaps": [
+            each
+            for each in lacking
+            if (start is None or to_millis(each.before_time) > start)
+            and (end is None or to_millis(each.after_time) < end)
+        ],
         "spans": spans,
         "places": over_time.SPANS,
         "commits": commits[: query.limit],

@@ -79,7 +79,9 @@ def _described(
     session: Session, aspects: Sequence[str], word: str
 ) -> Iterator[tuple[str, list[str]]]:
     """Each column or tag of a table that has the word, now or earlier."""
-    for table_id, value in session.rows(_DESCRIBED, aspects=aspects, like=search.like(word)):
+    for table_id, value in session.rows(
+        _DESCRIBED, aspects=aspects, like=search.loosely_like(word)
+    ):
         own = msgspec.json.decode(value) if visibility.sees(table_id) else ()
         yield from ((table_id, each) for each in own)
 
@@ -101,7 +103,8 @@ def _columns(session: Session, words: Sequence[str]) -> Iterator[tuple[Node, str
 
 def tags(session: Session, words: Sequence[str]) -> list[str]:
     """With each KEY=VALUE, its KEY too."""
-    found = set()
-    for _, (key, value, _) in _described(session, ["tags"], words[0].partition("=")[0]):
+    ids = {table_id for table_id, _ in _described(session, ["tags"], words[0].partition("=")[0])}
+    facets, found = nodes.LatestFacets(session, ids, (), ["tags"]), set()
+    for key, value, _ in (x for i in ids for _, own in facets.all_values(i, "tags") for x in own):
         found |= {key, key if value in (None, "true") else f"{key}={value}"}
     return sorted((x for x in found if _has_all([x], words)), key=lambda x: _rank([x], words))

@@ -206,3 +206,8 @@ def reported_by(session: Session, table_ids: Collection[str], as_of: int) -> lis
 def like(search: str) -> str:
     escaped = "".join("!" + c if c in "!%_" else c for c in storable(search).lower())
     return f"%{escaped}%"
+
+
+def loosely_like(search: str) -> str:
+    """SQLite's lower() knows only ASCII, so any character may stand for another one."""
+    return "".join(c if c.isascii() else "_" for c in like(search))

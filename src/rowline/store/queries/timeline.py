@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from rowline._core.times import from_millis
+from rowline.store import visibility
 from rowline.store.queries import history, search
 from rowline.store.records import Commit, Node, Record
 from rowline.store.session import Session
@@ -16,15 +17,16 @@ Only = Literal["updates", "deletes", "schema", "unknown", "no-run"]
 
 _UNKNOWN = "(h.inserted IS NULL OR h.updated IS NULL OR h.deleted IS NULL)"
 _ALTERS = "EXISTS (SELECT 1 FROM store_schema_changes c WHERE c.commit_id = h.id AND NOT c.implied)"
+# A count that is not known may be more than zero.
 _ONLY = {
-    "updates": "h.updated > 0",
-    "deletes": "h.deleted > 0",
+    "updates": "coalesce(h.updated, 1) > 0",
+    "deletes": "coalesce(h.deleted, 1) > 0",
     "schema": _ALTERS,
     "unknown": _UNKNOWN,
     "no-run": "h.run_id IS NULL",
 }
 _HAS_TEXT = """lower(coalesce(h.operation, '') || ' ' || h.version || ' '
-    || coalesce(j.name, h.stamp_job, '') || ' ' || coalesce(h.user_name, ''))
+    || coalesce({job}, '') || ' ' || coalesce(h.user_name, ''))
     LIKE :like ESCAPE '!'"""
 _IN_RANGE = "h.table_id = :id AND h.time >= :start AND h.time <= :end"
 
@@ -79,12 +81,15 @@ def commits(
     order: Order,
     limit: int,
 ) -> list[Commit]:
-    condition = " AND ".join(
-        [_IN_RANGE, *([_ONLY[only]] if only else []), *[_HAS_TEXT] * bool(text)]
-    )
+    # To match a hidden job's name would let a reader spell it out.
+    view = visibility.current()
+    job = "CASE WHEN j.id IN :jobs THEN j.name END" if view else "j.name, h.stamp_job"
+    parts = [_IN_RANGE, only and _ONLY[only], text and _HAS_TEXT.format(job=job)]
+    condition = " AND ".join(filter(None, parts))
     by_time = {"newest": history.NEWEST_FIRST, "oldest": "h.time, h.place, h.id"}
     ordering = by_time.get(order, f"coalesce(h.{order}, -1) DESC, {history.NEWEST_FIRST}")
-    given = {**_range(table, *between), "like": search.like(text)}
+    given = {**_range(table, *between), "like": search.loosely_like(text)}
+    given["jobs"] = view and view.visible_jobs
     return history.commits_where(session, condition, given, ordering, limit)
 
 

@@ -5,7 +5,17 @@ export function url(path, parameters = {}) {
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
-export const link = (view, parameters) => url(`#/${view}`, parameters);
+// The graph, a table and a job hand on the time that was chosen, unless a link sets its own.
+export function link(view, parameters) {
+  const { asOf, skipEnded } = Object.fromEntries(new URLSearchParams(location.hash.split("?")[1]));
+  return url(`#/${view}`, ["graph", "table", "job"].includes(view) ? { asOf, skipEnded, ...parameters } : parameters);
+}
+
+// What a view keeps with this visit, for Back.
+export function remembered(name, value) {
+  if (value !== undefined) history.replaceState({ ...history.state, [name]: value }, "");
+  return history.state?.[name];
+}
 
 const failing = (message) => () => {
   throw new Error(message);

@@ -43,7 +43,10 @@ async function visit() {
   let again;
   try {
     if (!VIEWS.has(name)) throw new Error("There is no such page.");
-    again = await VIEWS.get(name)(Object.fromEntries(new URLSearchParams(query)), show);
+    const parameters = Object.fromEntries(new URLSearchParams(query));
+    // The plus sign of a zone that was typed arrives as a space.
+    if (parameters.asOf) parameters.asOf = parameters.asOf.replace(/(T[\d:.]+) (?=\d)/, "$1+");
+    again = await VIEWS.get(name)(parameters, show);
   } catch (error) {
     show("Problem", html("article", {}, problem(error), html("button", { onclick: visit }, "Try again")));
   }

@@ -75,11 +75,14 @@ function nothing({ isLarge, canDraw, asOf }, parameters) {
   return html("div", { class: "nothing" }, html("h1", {}, title), html("p", {}, text));
 }
 
+// The box leaves out :00, and the server would then take the end of that minute.
+const withSeconds = (time) => (time.length === 16 ? `${time}:00` : time);
+
 function tools({ nodes = [], around, asOf }, parameters, exports) {
   const { skipEnded, depth = "2" } = parameters;
   const jobs = nodes.filter((node) => node.kind === "job").length;
   const time = html("input", { type: "datetime-local", step: 1, value: asOf?.slice(0, 19),
-    onblur: ({ target }) => target.value !== target.defaultValue && go({ asOf: target.value }),
+    onblur: ({ target }) => withSeconds(target.value) !== target.defaultValue && go({ asOf: withSeconds(target.value) }),
     onkeydown: ({ key, target }) => key === "Enter" && target.blur() });
   const steps = [...new Set([...DEPTHS, Number(depth)])].sort((a, b) => a - b).map((each) =>
     html("option", { value: each, selected: each === Number(depth) && "" }, plural(each, "step")));
@@ -121,7 +124,7 @@ async function selection({ drawing }, { select, column, asOf, skipEnded }) {
   let path = { arrows: nodePath(drawing.edges ?? [], id) };
   try {
     const walk = (route) => getAll(route, { table: id, column, ...period });
-    const [impact, upstream, downstream] = kind === "job" ? []
+    const [impact, upstream, downstream] = kind === "job" ? usesOf(drawing, id)
       : await Promise.all([walk("impact"), walk("upstream"), column && walk("downstream")]);
     Object.assign(found, { column, impact, upstream });
     if (downstream) path = columnPath(id, column, upstream, downstream);
@@ -129,6 +132,14 @@ async function selection({ drawing }, { select, column, asOf, skipEnded }) {
     found.problem = problem(error);
   }
   return { id, title: shortName(details.node), panel: panelOf(found, period, go), ...path };
+}
+
+// What a job writes, and what it reads, in the forms of `impact` and `upstream`.
+function usesOf({ nodes = [], edges = [] }, id) {
+  const own = edges.filter((edge) => edge[1] === id);
+  if (!own.length) return [];
+  const ends = (at) => nodes.filter((node) => own.some((edge) => edge[at] === node.id));
+  return [ends(2).map((node) => ({ node, depth: 1, certain: true })), ends(0).map((source) => ({ source, depth: 1, certain: true }))];
 }
 
 function endedArrows({ nodes, arrows = [] }, id) {

@@ -2,6 +2,7 @@
 
 import { get, getAll } from "./api.js";
 import { html } from "./dom.js";
+import { csvButton } from "./downloads.js";
 import { badge, count, grid, heading, mono, muted, problem, section, sheet, time } from "./parts.js";
 
 const REFRESH_MILLISECONDS = 5000;
@@ -26,7 +27,7 @@ function sinkState(sink) {
 
 async function sinks() {
   const number = (field) => (sink) => (sink[field] == null ? muted("unknown") : count(sink[field]));
-  return grid({
+  return [grid({
     Sink: (sink) => mono(sink.sink),
     State: sinkState,
     "#Waiting": number("lag"),
@@ -35,12 +36,13 @@ async function sinks() {
     "#Filtered": number("filtered"),
     "#Dead letters": number("deadLetters"),
     "#Lost": number("lost"),
-  }, await getAll("status"), "No sinks.");
+  }, await getAll("status"), "No sinks."), csvButton("sinks", () => getAll("status"))];
 }
 
 async function firstOf(endpoint, columns, empty, command) {
   const { items, next } = await get(endpoint, { limit: SHOWN });
-  return [grid(columns, items, empty), next != null && html("p", { class: "muted" }, "There are more, which ", mono(command), " lists.")];
+  return [grid(columns, items, empty), items.length > 0 && csvButton(endpoint, () => getAll(endpoint)),
+    next != null && html("p", { class: "muted" }, "There are more, which ", mono(command), " lists.")];
 }
 
 const watched = () => firstOf("watched", {

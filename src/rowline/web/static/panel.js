@@ -55,8 +55,8 @@ export function panelOf({ details, column, impact, upstream, ended, problem }, p
     problem,
     ended.length > 0 && section("Ended", html("ul", { class: "reached ended" }, ended.map(({ other, lastSeen }) =>
       html("li", {}, nodeLink(other), muted(`last seen ${lastSeen.slice(0, 10)}`))))),
-    impact && section(column ? `A change to ${column} could break` : "A change could break", reachedList("impact", impact, "impact")),
+    impact && section(column ? `A change to ${column} could break` : isJob ? "It writes" : "A change could break", reachedList("impact", impact, "impact")),
     !isJob && section("Columns", columnList(columns, column, go)),
-    feeding && section(column ? `${column} comes from` : "It comes from", reachedList("upstream", feeding, "feeding")),
+    feeding && section(column ? `${column} comes from` : isJob ? "It reads" : "It comes from", reachedList("upstream", feeding, "feeding")),
   ];
 }

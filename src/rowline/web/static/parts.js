@@ -1,6 +1,6 @@
 // The small pieces that several views show.
 
-import { get, getAll, link } from "./api.js";
+import { get, getAll, link, remembered } from "./api.js";
 import { html, put, svg } from "./dom.js";
 import { csvButton } from "./downloads.js";
 
@@ -107,6 +107,10 @@ export function grid(columns, items, empty) {
 export const prunedNote = (before) =>
   before && html("p", { class: "muted" }, "The history before ", time(before), " UTC has been pruned. Only some of it is left.");
 
+// What the server said besides the records.
+export const endingNotes = ({ notices = [], warnings = [] }) =>
+  [...notices, ...warnings].map((text) => html("p", { class: "card gap" }, text));
+
 // Shows the first page of an endpoint, and more on request.
 export async function paged(endpoint, parameters, show) {
   const holder = html("div");
@@ -117,8 +121,10 @@ export async function paged(endpoint, parameters, show) {
     // What has arrived since the last page pushes some of its items into this one.
     items.push(...page.items.filter((item) => !known.has(keyOf(item))));
     page.items.forEach((item) => known.add(keyOf(item)));
+    if (page.next != null && page.next <= remembered(endpoint)) return load(page.next);
     const onclick = ({ target }) => {
       target.disabled = true;
+      remembered(endpoint, page.next);
       load(page.next).catch((error) => target.replaceWith(problem(error)));
     };
     put(holder, show(items), page.next != null && html("button", { class: "more", onclick }, "Show more"),

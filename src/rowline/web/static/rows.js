@@ -3,7 +3,7 @@
 import { get, link, request } from "./api.js";
 import { versionLink } from "./commits.js";
 import { html } from "./dom.js";
-import { evidence, grid, heading, muted, nodeLink, runLink, section, sheet, shortName, time } from "./parts.js";
+import { endingNotes, evidence, grid, heading, muted, nodeLink, runLink, section, sheet, shortName, time } from "./parts.js";
 import { askWithToken, cells, change, changedRows, field, gapNotes, listed, questionForm, textBox } from "./values.js";
 
 function madeBy(record, table) {
@@ -29,7 +29,7 @@ async function history(table, question) {
   const { records, end } = await changedRows({ table, ...question });
   const rows = Map.groupBy(records.filter((record) => record.row != null), (record) => record.row);
   return [
-    gapNotes(records),
+    gapNotes(records), endingNotes(end),
     rows.size ? [...rows.values()].map((own) => life(own, table))
       : html("p", { class: "card empty" }, `No such row in ${records.length ? "the rest of " : ""}the history.`),
     rows.size > 0 && end.lines?.map((note) => html("p", {}, muted(`The column ${note}.`))),
@@ -42,6 +42,7 @@ async function cause(table, question) {
   const commits = [...Map.groupBy(first, (record) => `${record.path} ${record.version}`).values()].map(([record]) => record);
   return [
     html("pre", { class: "card" }, end.lines.join("\n")),
+    endingNotes(end), end.next && html("p", { class: "card gap" }, "More commits may be among the causes. `rowline why` lists them all."),
     commits.length > 0 && section("Where it began", grid({
       Table: (record) => record.table,
       Version: (record) => record.version && versionLink(record.path ?? record.table, record.version),
@@ -52,7 +53,7 @@ async function cause(table, question) {
 
 async function rowView(id, show, title, verb, answer, rowId) {
   const [{ node, columns }, offer] = await Promise.all([get("describe", { of: id }), request("page/rows", { table: id })]);
-  const form = questionForm({ name: `${verb} ${node.id} ${rowId}`, offer, verb, atOnce: rowId }, () => {
+  const form = questionForm({ offer, verb, atOnce: rowId }, () => {
     const option = (value, text = value) => html("option", { value }, text);
     const column = html("select", {}, columns.map(({ name }) => option(name)),
       offer.formerColumns.map((name) => option(name, `${name} (former)`)), answer === history && option("", "(row id)"));
@@ -67,4 +68,5 @@ async function rowView(id, show, title, verb, answer, rowId) {
 
 export const rowsView = ({ id, rowId }, show) => rowView(id, show, "Row history", "Trace", history, rowId);
 
-export const whyView = ({ id }, show) => rowView(id, show, "Why did a row change?", "Explain", cause);
+export const whyView = ({ id, at }, show) =>
+  rowView(id, show, `Why did a row change${at ? `, up to version ${at}` : ""}?`, "Explain", (table, row) => cause(table, { at, ...row }));

@@ -12,14 +12,8 @@ let listed;
 const option = (href, kind, name, note) =>
   html("a", { role: "option", href, tabindex: -1 }, icon(kind), html("span", {}, name), note);
 
-// The graph keeps the time that it is shown at.
-function inGraph(parameters) {
-  const { asOf, skipEnded } = Object.fromEntries(new URLSearchParams(location.hash.split("?")[1]));
-  return link("graph", { ...parameters, asOf, skipEnded });
-}
-
 function nodeOption(node) {
-  const href = node.droppedAt ? link("table", { id: node.id }) : inGraph({ select: node.id });
+  const href = node.droppedAt ? link("table", { id: node.id }) : link("graph", { select: node.id });
   const note = node.droppedAt ? badge("dropped") : muted(node.path ?? node.namespace);
   return option(href, node.kind, shortName(node), note);
 }
@@ -33,7 +27,7 @@ async function matches(search) {
     ...(run ? [option(link("run", { id: run.id }), "job", `Run of ${run.job.name}`)] : []),
     ...tables.map(nodeOption),
     ...columns.map(([table, column]) =>
-      option(inGraph({ select: table.id, column }), "column", column, muted(`column of ${shortName(table)}`))),
+      option(link("graph", { select: table.id, column }), "column", column, muted(`column of ${shortName(table)}`))),
     ...tags.map((tag) => option(link("tagged", { tag }), "tag", tag, muted("tag"))),
     ...jobs.map(nodeOption),
   ];

@@ -1,7 +1,7 @@
 // A table's whole history: a chart to zoom in on, and its commits. The address holds every choice.
 
 import { link, request } from "./api.js";
-import { commitList, KINDS } from "./commits.js";
+import { commitList, KINDS, versionText } from "./commits.js";
 import { html } from "./dom.js";
 import { csvButton } from "./downloads.js";
 import { count, muted, plural, prunedNote } from "./parts.js";
@@ -22,14 +22,16 @@ function placed(element, style) {
 }
 
 // Spans have equal lengths of time, and their sums share one scale. What is not known is hatched.
-function chart({ spans, places }, gaps, table, to) {
+function chart({ spans, places, gaps }, table, to) {
   const [first, last] = [spans[0].start, spans.at(-1).end].map(Date.parse);
   const at = (time) => Math.min(1, Math.max(0, (Date.parse(time) - first) / (last - first + 1)));
-  const most = Math.max(1, ...spans.map(total));
+  const most = Math.max(...spans.map(total));
+  const tallest = most ? `; the tallest bar has ${plural(most, "known change")}` : "";
   function bar(span) {
-    const said = KINDS.map((kind) => `${count(span[kind])} ${kind}`).join(", ") + (span.unknown ? ", and more that are not known" : "");
+    const known = KINDS.filter((kind) => span[kind] || !span.unknown).map((kind) => `${count(span[kind])} ${kind}`);
+    const said = [...known, ...(span.unknown ? ["some counts are not known"] : [])].join(", ");
     const isOne = span.commits === 1;
-    const title = `${typed(span.start)}, ${isOne ? `version ${span.version}` : plural(span.commits, "commit")}: ${said}`;
+    const title = `${typed(span.start)}, ${isOne ? `version ${versionText(span.version)}` : plural(span.commits, "commit")}: ${said}`;
     const href = isOne ? link("commit", { table, version: span.version }) : to({ start: span.start, end: span.end });
     const pieces = KINDS.filter((kind) => span[kind]).map((kind) => placed(html("i", { class: kind }), { height: span[kind] / most }));
     const classes = ["bar", span.unknown && "not-known", span.schemaChanges && "altered"].filter(Boolean).join(" ");
@@ -40,7 +42,7 @@ function chart({ spans, places }, gaps, table, to) {
   const ticks = (last > first ? [0, 0.25, 0.5, 0.75, 1] : [0]).map((share) => html("span", {}, typed(first + share * (last - first))));
   const key = (kind, text = kind) => html("span", {}, html("i", { class: kind }), text);
   return html("figure", { class: "card chart" },
-    html("figcaption", {}, muted(`${plural(spans.reduce((sum, span) => sum + span.commits, 0), "commit")}; the tallest bar has ${plural(most, "row")}. Click a bar, or drag to zoom.`),
+    html("figcaption", {}, muted(`${plural(spans.reduce((sum, span) => sum + span.commits, 0), "commit")}${tallest}. Click a bar, or drag to zoom.`),
       KINDS.map((kind) => key(kind)), key("not-known", "unknown"), key("altered", "schema change")),
     html("div", { class: "bars", onpointerdown: (down) => brush(down, (shares) => {
       const [start, end] = shares.map((share) => new Date(first + share * (last - first)).toISOString());
@@ -69,7 +71,7 @@ function brush(down, zoom) {
   }
 }
 
-export async function timeline({ node, recentGaps }, parameters) {
+export async function timeline({ node }, parameters) {
   const { start, end, only, text, order, limit = PAGE } = parameters;
   const load = (most) => request("page/timeline", { table: node.id, start, end, only, text, order, limit: most });
   const found = await load(limit);
@@ -77,14 +79,23 @@ export async function timeline({ node, recentGaps }, parameters) {
   const set = (name) => ({ target }) => (location.hash = to({ [name]: target.value }));
   const choice = (name, label, options) => html("select", { class: "button", "aria-label": label, onchange: set(name) },
     Object.entries(options).map(([value, words]) => html("option", { value, selected: value === parameters[name] && "" }, words)));
+  async function all() {
+    const { commits, hasMore } = await load(MOST);
+    if (hasMore) throw new Error(`That is over ${count(MOST)} commits; zoom in first.`);
+    return commits;
+  }
+  const note = (words) => html("p", { class: "card gap" }, words);
+  const unknown = found.spans.reduce((sum, span) => sum + span.unknown, 0);
   const isChosen = start || end || only || text;
   return [
-    found.spans.length > 0 && chart(found, recentGaps, node.id, to),
+    found.spans.length > 0 && chart(found, node.id, to),
     (found.spans.length > 0 || isChosen) && html("div", { class: "filters" },
       choice("only", "Which commits", ONLY), choice("order", "Order", ORDERS),
       html("input", { type: "search", "aria-label": "Filter", placeholder: "Operation, job, user or version", value: text, onchange: set("text") }),
       (start || end) && html("a", { class: "button", href: to({ start: null, end: null }) }, "All history"),
-      csvButton("commits", async () => (await load(MOST)).commits)),
+      csvButton("commits", all)),
+    KINDS.includes(order) && unknown > 0 && note(`${plural(unknown, "commit")} with unknown counts may come last.`),
+    found.gaps.length > 0 && note(`The store lacks commits in ${plural(found.gaps.length, "place")} of this time.`),
     commitList(found.commits, { marksGaps: !(only || text || order),
       empty: isChosen ? "No commit matches." : "No commits have been reported. rowline watch reads them from the table." }),
     found.hasMore && html("button", { class: "more", onclick: () => location.replace(to({ limit: Math.min(MOST, 2 * limit) })) }, "Show more"),

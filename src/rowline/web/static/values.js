@@ -1,6 +1,6 @@
 // Questions about rows. The values token and the answers are kept only in memory.
 
-import { ask, request } from "./api.js";
+import { ask, remembered, request } from "./api.js";
 import { html, put } from "./dom.js";
 import { muted, problem } from "./parts.js";
 
@@ -22,7 +22,8 @@ export const field = (text, control) => html("label", {}, html("span", {}, text)
 export const textBox = (attributes) => html("input", { autocomplete: "off", spellcheck: "false", ...attributes });
 
 // A form and its answer, which Back finds as they were left. With `atOnce`, it asks if it needs no token.
-export function questionForm({ name, offer, verb, atOnce }, build) {
+export function questionForm({ offer, verb, atOnce }, build) {
+  const name = remembered("form") ?? remembered("form", Math.random());
   if (answers.has(name)) return answers.get(name);
   const [fields, answer] = build();
   const secret = html("input", { type: "password", required: "", autocomplete: "off" });

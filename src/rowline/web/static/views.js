@@ -91,7 +91,8 @@ export async function runView({ id }, show) {
     run && runList(id, ""),
   ]);
   const uses = (title, list) => section(title,
-    grid({ Table: (use) => [nodeLink(use.table), !use.certain && [" ", muted("possibly")]], Version: usedVersion }, list, "Nothing reported."));
+    grid({ Table: (use) => [nodeLink(use.table), !use.certain && [" ", muted("possibly")]], Version: usedVersion }, list, "Nothing reported."),
+    list.length > 0 && csvButton(title.toLowerCase(), () => list));
   show(run ? `Run of ${run.job.name}` : "Run", sheet(
     heading(icon("job"), html("h1", {}, run ? `Run of ${run.job.name}` : "Run"), run && state(run)),
     run
@@ -136,5 +137,5 @@ export async function tagsView(parameters, show) {
   show("Tags", sheet(heading(html("h1", {}, "Tags")), grid({
     Tag: ([key]) => tags([key]),
     "With a value": ([key, own]) => tags(own.filter((tag) => tag !== key)),
-  }, [...byKey], "No tag has been reported.")));
+  }, [...byKey], "No tag has been reported."), byKey.size > 0 && csvButton("tags", () => [...byKey.values()].flat().map((tag) => ({ tag })))));
 }
