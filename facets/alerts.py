@@ -79,7 +79,8 @@ def message_id(alerts: Sequence[Alert]) -> str:
 def alert_event(message: Message, condition: str | None) -> bytes:
     """A run of the job alerts.RULE, which has tested the tables. `condition` is the rule's SQL."""
     by_table = defaultdict(list)
-    for alert in message.alerts:
+    # An undecided alert is no failed test.
+    for alert in (each for each in message.alerts if each.status == "fired"):
         assertion = {
             "assertion": message.rule,
             "name": message.rule,

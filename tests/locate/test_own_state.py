@@ -4,11 +4,14 @@ import json
 import sqlite3
 from contextlib import closing
 
+import msgspec
 import pytest
 from erasure.oracle import holders
 
 import rowline
 from rowline.collector.delivery.collector import Collector
+from rowline.facets.alerts import Alert
+from rowline.store.alerting import fired
 from support import lineage
 from support.command import run
 from support.endpoint import wait_until
@@ -166,3 +169,15 @@ def test_a_servers_store_is_erased_even_if_the_table_is_gone(tmp_path):
 def test_a_mistyped_state_folder_is_no_success(people, command):
     done = run(command, people, "--where", "id=99", "--state", "nowhere")
     assert done.returncode == 1 and "--state" in done.stderr
+
+
+def test_an_alert_that_was_raised_is_erased_too(people, store):
+    store.create()
+    times = {"committed_at": lineage.at(1), "fired_at": lineage.at(2)}
+    alert = Alert(id="a", rule="r", status="fired", table="t", version="1", message="m", **times)
+    with store._database.writing() as session:
+        fired.save(session, [("t", msgspec.structs.replace(alert, owners=(ADA, "crm")))], 2)
+    assert ("store", 1) in places(people, {"email": ADA}, store=store.url)
+    assert run("erase", people, *WHERE, "--store", store.url).returncode == 0
+    with store._database.reading() as session:
+        assert fired.of_rules(session, ["r"], None, 0)[0].owners == ("[erased]", "crm")

@@ -11,6 +11,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 import rowline
 from support.command import LAKE
 from support.endpoint import wait_until
+from support.iceberg_edits import create_table
 from support.lineage import views
 from support.processes import Server, records, run
 from support.schemas import validate
@@ -144,3 +145,18 @@ def test_nothing_to_judge_is_an_error_and_not_a_clean_answer(sqlite, tmp_path, i
     assert "line 1: shrink covers no table" in caplog.text
     with pytest.raises(rowline.RowlineError, match="no rule covers the table"):
         rowline.alerts("orders", rule="shrink", store=sqlite.url)
+
+
+def test_a_gate_judges_what_main_has_rolled_back(tmp_path, in_tmp_path):
+    table = create_table(tmp_path, (rows := pa.table({"id": range(400)})).schema)
+    table.append(rows)
+    first = table.current_snapshot().snapshot_id
+    table.delete("id >= 10")
+    table.manage_snapshots().create_branch(table.current_snapshot().snapshot_id, "audit").commit()
+    table.manage_snapshots().rollback_to_snapshot(first).commit()
+    table.append(rows.slice(0, 1), branch="audit")
+    [alert] = rowline.alerts(table.location(), branch="audit", rule="shrink")
+    assert "from 400 to 10 rows" in alert.message
+    for idle in ({"rule": "late"}, {"rule": "shrink", "since": "2999-01-01"}):
+        with pytest.raises(rowline.RowlineError, match=r"only `late`|before --since"):
+            rowline.alerts(table.location(), branch="audit", **idle)

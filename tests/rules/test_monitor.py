@@ -12,7 +12,7 @@ from rowline.facets.alerts import read_message
 from rowline.rules.monitor import Monitor
 from rowline.rules.reading import read_rules
 from rowline.store.pruning.prune import Pruning
-from support.lineage import DAY, add, at, event, run, run_id, table, views
+from support.lineage import DAY, add, at, commit, event, run, run_id, table, views
 from support.rules import alerts_of, counted, settings_of
 from support.schemas import validate
 
@@ -239,3 +239,27 @@ def test_any_order_of_arrival_within_the_wait_fires_what_history_lists(running, 
     listed = [each for each in alerts_of(store, tmp_path, text) if each.status == "fired"]
     assert sorted((e.id, e.run) for e in raised) == sorted((e.id, e.run) for e in listed)
     assert len({each.rule for each in listed}) == 4 and all(each.fired_at for each in listed)
+
+
+def test_a_table_that_has_moved_does_not_fire_again(running):
+    def commits(name):
+        return commit(name, 1, 99, rows={"basis": "files", "deleted": 400})
+
+    running.start(DELETES)
+    assert running.settle(100, commits("/a")) == ["1"]
+    move = run("move", 500, [], [table("/b", change="RENAME", was="/a")])
+    assert running.settle(1000, move, commits("/b")) == []
+
+
+def test_a_process_with_other_rules_leaves_an_alert_to_its_owner(running):
+    def full(events):
+        raise RowlineError("the queue is full")
+
+    other, own = running.start("rules: [lineage-break]"), running.start(DELETES)
+    working, running.put = running.put, full
+    with pytest.raises(RowlineError):
+        running.settle(100, delete(1, 99))
+    running.put, running.monitor = working, other
+    assert running.tick(200) == []
+    running.monitor = own
+    assert [each.version for each in running.tick(201)] == ["1"]

@@ -196,3 +196,8 @@ def test_a_weekend_is_not_late_and_a_missed_tuesday_is(said):
         "22": "no write was reported for 30.5 hours after 2026-03-23 06:00:00 UTC; "
         "at this time of the week it has paused for 24 hours at most"
     }
+
+
+def test_cuts_of_a_small_table_make_no_mass_delete_routine(said):
+    small = counted("/t", 1, DAY, 100, deleted=15), counted("/t", 2, 2 * DAY, 85, deleted=10)
+    assert list(said("shrink", *small, counted("/t", 3, 20 * DAY, 10**6, deleted=990_000))) == ["3"]

@@ -1,6 +1,7 @@
 """A destination of alerts: a webhook, Slack, Teams, or any service that Apprise knows."""
 
 import logging
+import re
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
@@ -133,7 +134,9 @@ class _Apprise:
     def send(self, message: Message) -> None:
         text = _shapes.text_of(message)
         body = "\n".join(filter(None, (*text.lines, text.command, text.link)))
-        if not self._services.notify(body, text.title, notify_type="warning", body_format="text"):
+        # Some services read mentions and links in plain text. A space of no width stops that.
+        body, title = (re.sub(r"@|\](?=\()", "\\g<0>\u200b", each) for each in (body, text.title))
+        if not self._services.notify(body, title, notify_type="warning", body_format="text"):
             raise UnavailableError(
                 "Apprise could not send it; try the URL with `apprise -vv -b test`"
             )

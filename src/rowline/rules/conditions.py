@@ -100,9 +100,9 @@ def _refuse_silent_mistakes(session: Session, condition: str) -> None:
     from sqlglot import exp
 
     def is_whole(node: exp.Expr) -> bool:
-        if isinstance(
-            node, exp.Paren | exp.Neg | exp.Abs | exp.Add | exp.Sub | exp.Mul | exp.Nullif
-        ):
+        sums = exp.Paren | exp.Neg | exp.Abs | exp.Add | exp.Sub | exp.Mul
+        choices = exp.Nullif | exp.Coalesce | exp.Max | exp.Min | exp.Greatest | exp.Least
+        if isinstance(node, sums | choices):
             return all(map(is_whole, node.iter_expressions()))
         return node.name.lower() in _COUNTS if isinstance(node, exp.Column) else node.is_int
 

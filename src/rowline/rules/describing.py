@@ -7,7 +7,9 @@ from urllib.parse import urlencode
 
 from rowline._core.times import from_millis
 from rowline.facets.alerts import Alert, alert_id
+from rowline.facets.names import path_of
 from rowline.rules.rule import Finding
+from rowline.store.alerting import fired
 from rowline.store.names import job_key
 from rowline.store.queries import nodes, surroundings
 from rowline.store.records import Node
@@ -22,13 +24,21 @@ class Describer:
     def __init__(self, session: Session, page_url: str | None) -> None:
         self._session, self._page_url = session, page_url
         self._node = cache(lambda key: nodes.load(session, [key], [key]).get(key))
+        self._former_paths = cache(self._paths_left)
         self._downstream: dict[tuple[str, tuple[str, ...]], list[Node]] = {}
+
+    def _paths_left(self, table_id: str) -> list[str]:
+        names = (each for each in nodes.names_of(self._session, table_id) if not each.current)
+        return [path for each in names if (path := path_of(each.namespace, each.name))]
 
     def id_of(self, finding: Finding) -> str:
         """Copies of a table share their commits' twin ids, so the location tells them apart."""
         rule, commit, outcome = finding
-        parts = rule.name, commit.twin_id, self._table(finding).path or ""
-        return alert_id(*parts) if outcome.is_decided else alert_id(*parts, "undecided")
+        table, state = self._table(finding), [] if outcome.is_decided else ["undecided"]
+        paths = table.path or "", *self._former_paths(table.id)
+        own, *former = (alert_id(rule.name, commit.twin_id, path, *state) for path in paths)
+        # A table that has moved keeps the ids of the alerts that it had.
+        return min(fired.known(self._session, former), default=own)
 
     def alert(self, finding: Finding) -> Alert:
         rule, commit, outcome = finding

@@ -17,6 +17,7 @@ from rowline._core.errors import RowlineError, pruned_notice
 from rowline._core.settings import Settings
 from rowline._core.times import from_millis, now_millis, parse_time, to_millis
 from rowline.emitters.diff.key import Key
+from rowline.emitters.iceberg.log import IcebergLog
 from rowline.emitters.protocol.emitter import Entry
 from rowline.emitters.protocol.span import Span
 from rowline.emitters.tables.table import Table, resolve
@@ -65,7 +66,7 @@ def list_alerts(
         if table is not None and (branch or not store):
             reader = _LogReader(_open(table, settings), settings.values("key"), rules)
             if branch:
-                return _of_branch(database, reader, branch, since, rules, page_url)
+                return _of_branch(database, reader, branch, since, rules, page_url, warn)
             table = _load(database, reader)
         with database.reading() as session:
             trial = Trial(session, rules, page_url)
@@ -160,12 +161,14 @@ def _of_branch(
     since: int,
     rules: Sequence[Rule],
     page_url: str | None,
+    warn: Callable[[str], None],
 ) -> list[Alert]:
     """The store takes the branch's commits in a transaction that it then rolls back."""
     with reader.table.naming_errors():
         on_main, own = deque[Commit](maxlen=_MAIN_COMMITS), list[bytes]()
+        undone = _rolled_back(reader.table)
         for entry in reader.entries(branch=branch):
-            if entry.commit.branch == "main":
+            if entry.commit.branch == "main" and entry.commit.version not in undone:
                 on_main.append(entry.commit)
                 # A gap before one of main's commits is in main's history, whatever its label.
                 own.clear()
@@ -186,8 +189,24 @@ def _of_branch(
         batch.add_to(session)
         commits = commit_rows.by_twin_id(session, list(map(_twin_id, own)))
         trial = Trial(session, rules, page_url)
-        trial.require_rules_for([each.table_id for each in commits])
-        return trial.of_commits([each for each in commits if each.time >= since])
+        unused = trial.require_rules_for([each.table_id for each in commits])
+        for rule in unused:
+            warn(f"{rule.origin}: {rule.name} was skipped, since it covers no name of this table")
+        if all(each.use == "late" or each in unused for each in rules):
+            raise RowlineError("only `late` covers the table, and that judges no commit")
+        if not (judged := [each for each in commits if each.time >= since]):
+            raise RowlineError(f"all commits of {branch} are before --since")
+        return trial.of_commits(judged)
+
+
+def _rolled_back(table: Table) -> set[str]:
+    """The versions that main's head does not descend from, though it may have had them once."""
+    if not isinstance(table.log, IcebergLog):
+        return set()
+    own = table.log.table
+    kept = {each.snapshot_id: each.timestamp_ms for each in own.ancestry(own.head())}
+    oldest = min(kept.values(), default=0)
+    return {str(n) for n, x in own.snapshots.items() if n not in kept and x.timestamp_ms >= oldest}
 
 
 def _twin_id(event: bytes) -> str:

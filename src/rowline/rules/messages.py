@@ -19,22 +19,23 @@ _EVENTS_AT_ONCE = 50
 
 def send(database: Database, rules: Sequence[Rule], put: Put, now: int, *, flush: bool) -> int:
     """Returns how many events were queued. With `flush`, no alert waits for a later message."""
+    names = [rule.name for rule in rules]
     with database.reading() as session:
         is_due = any(_plan(session, rules, now, flush))
-        events = fired.unqueued(session, _EVENTS_AT_ONCE)
+        events = fired.unqueued(session, names, _EVENTS_AT_ONCE)
     if is_due:
         with database.writing() as session:
             # Another process may have made the messages meanwhile.
             for rule, total, folded in _plan(session, rules, now, flush):
                 _make_messages(session, rule, total, now, folded=folded)
-            events = fired.unqueued(session, _EVENTS_AT_ONCE)
+            events = fired.unqueued(session, names, _EVENTS_AT_ONCE)
     count = 0
     while events:
         put(list(events.values()))
         count += len(events)
         with database.writing() as session:
             fired.mark_queued(session, events)
-            events = fired.unqueued(session, _EVENTS_AT_ONCE)
+            events = fired.unqueued(session, names, _EVENTS_AT_ONCE)
     return count
 
 

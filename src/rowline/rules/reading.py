@@ -93,6 +93,9 @@ class _File:
         if use == "append-only" and "tables" not in lists:
             raise self._error(node, "append-only needs tables: the ones that only ever gain rows")
         notify = self._list(fields["notify"], self._name) if "notify" in fields else ()
+        if any("://" in each for each in notify):
+            advice = "a URL is a secret; name a destination here, and give that a url_env"
+            raise self._error(fields["notify"], advice)
         for each in (each for each in notify if each not in destinations):
             hint = (
                 did_you_mean(each, destinations)

@@ -51,11 +51,11 @@ def shrink(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
 
 
 def _cuts_down(commit: CommitRow, size: int) -> bool:
-    """Whether it took a tenth or more of the table's rows, and left about that many or fewer."""
+    """Whether it took a tenth or more of the table's rows, and left about that many."""
     if commit.net_rows is None or not commit.rows_before:
         return False
     left = commit.rows_before + commit.net_rows
-    return left <= min(0.9 * commit.rows_before, 1.5 * size)
+    return size / 1.5 - _FEW_ROWS_LOST <= left <= min(0.9 * commit.rows_before, 1.5 * size)
 
 
 def append_only(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:

@@ -2,8 +2,9 @@
 
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -16,6 +17,7 @@ from rowline.store.reading.event import read_facts
 from rowline.store.writing import batch
 
 _TABLES_WITH_TEXT = ("store_events", "store_descriptions", "store_runs", "store_steps")
+_ALERT_TEXTS = {"store_alerts": "record", "store_messages": "event"}
 
 
 def lineage_of(event: bytes) -> tuple[Envelope, Facts] | None:
@@ -55,5 +57,28 @@ def replace_events(database: Database, pairs: Iterable[tuple[KeptEvent, bytes]])
             batch.rebuild(session)
 
 
+class AlertText(NamedTuple):
+    """The JSON of an alert that was raised, or of a message that waits for the queue."""
+
+    table: str
+    id: str
+    json: bytes
+
+
+def alert_texts(database: Database) -> Iterator[AlertText]:
+    with database.reading() as session:
+        for table, column in _ALERT_TEXTS.items():
+            rows = session.rows(f"SELECT id, {column} FROM {table} WHERE {column} IS NOT NULL")
+            yield from (AlertText(table, key, text.encode()) for key, text in rows)
+
+
+def replace_alert_texts(database: Database, texts: Iterable[AlertText]) -> None:
+    with database.writing() as session:
+        for table, key, text in texts:
+            column = _ALERT_TEXTS[table]
+            query = f"UPDATE {table} SET {column} = :text WHERE id = :id AND {column} IS NOT NULL"
+            session.rows(query, text=text.decode(), id=key)
+
+
 def compact(database: Database) -> None:
-    database.compact(_TABLES_WITH_TEXT)
+    database.compact([*_TABLES_WITH_TEXT, *_ALERT_TEXTS])

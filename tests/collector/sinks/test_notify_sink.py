@@ -141,5 +141,7 @@ def test_apprise_takes_any_other_url(post, endpoint):
     body = post(sent("orders"), url=url)
     assert (body["title"], body["type"]) == ("shrink: orders", "warning")
     assert "Run: r-1, of orders" in body["message"]
+    text = str(post(sent("@everyone [a](b)"), url=url))
+    assert "everyone" in text and "@everyone" not in text and "](" not in text
     with endpoint.outage(), pytest.raises(UnavailableError):
         post(sent("orders"), url=url)

@@ -27,6 +27,10 @@ class EventEraser:
             event = next((each for each in attempts if lineage_of(each) == lineage), event)
         return event
 
+    def blanked(self, document: bytes) -> bytes:
+        """For JSON on which no lineage rests."""
+        return with_texts(document, lambda text: ERASED if self._mentions.in_text(text) else None)
+
     def _forms(self, query: str, dialect: str) -> Iterator[str]:
         """All its literals go if they can, since the others may be the same person's."""
         # Statements that differed must still differ, by a mark that tells nothing of the value.

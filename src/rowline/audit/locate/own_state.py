@@ -67,7 +67,11 @@ class OwnState:
             stays = any(self._mentions.in_json(self._eraser.erased(x)) for x in events)
             remedy = Remedy.of_all([_ERASE, _PRUNE]) if stays else _ERASE
             yield Place(table, kind, file, remedy, len(events), _IN_LINEAGE if stays else reason)
-        yield from self._in_bytes(table, {each.file for each in held})
+        known = {each.file for each in held}
+        if self._store and (alerts := self._in_alerts()):
+            known.add(file := str(self._store.path or self._store.name))
+            yield Place(table, "store", file, _ERASE, len(alerts), "in alerts")
+        yield from self._in_bytes(table, known)
         yield from self._sinks(table, list({x for each in held for x in each.digests}))
 
     def erase(self) -> int:
@@ -93,7 +97,9 @@ class OwnState:
             pairs = ((each, self._eraser.erased(each.body)) for each in self._in_store())
             if changed := [(old, new) for old, new in pairs if new != old.body]:
                 erasure.replace_events(self._store, changed)
-            if changed or self._store.path:
+            if alerts := [x._replace(json=self._eraser.blanked(x.json)) for x in self._in_alerts()]:
+                erasure.replace_alert_texts(self._store, alerts)
+            if changed or alerts or self._store.path:
                 erasure.compact(self._store)
             count += len(changed)
         return count
@@ -126,6 +132,10 @@ class OwnState:
     def _in_store(self) -> list[KeptEvent]:
         kept = all_kept_events(self._store) if self._store else ()
         return [each for each in kept if self._mentions.in_json(each.body)]
+
+    def _in_alerts(self) -> list[erasure.AlertText]:
+        texts = erasure.alert_texts(self._store) if self._store else ()
+        return [each for each in texts if self._mentions.in_json(each.json)]
 
     def _in_queue(self, queue: EmbeddedQueue) -> list[tuple[int, bytes]]:
         return [each for each in queue.held_events() if self._mentions.in_json(each[1])]

@@ -78,11 +78,11 @@ def save_message(
     session.rows(query, message=message_id, ids=[each.id for each in alerts])
 
 
-def unqueued(session: Session, most: int) -> dict[str, bytes]:
-    """By message id, the events that the queue may not have."""
-    query = """SELECT id, event FROM store_messages WHERE event IS NOT NULL
+def unqueued(session: Session, rules: Collection[str], most: int) -> dict[str, bytes]:
+    """By message id, the events that the queue may not have. Other rules' are another process's."""
+    query = """SELECT id, event FROM store_messages WHERE event IS NOT NULL AND rule IN :rules
         ORDER BY made_at LIMIT :most"""
-    return {key: event.encode() for key, event in session.rows(query, most=most)}
+    return {key: event.encode() for key, event in session.rows(query, rules=rules, most=most)}
 
 
 def mark_queued(session: Session, message_ids: Collection[str]) -> None:
