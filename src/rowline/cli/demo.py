@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rowline.audit.why import text
 from rowline.audit.why.api import open_question
 from rowline.audit.why.options import WhyOptions
 from rowline.cli.collector import interrupt_on_sigterm, stop_signals
@@ -36,6 +35,7 @@ def demo(
 
     Example: rowline demo
     """
+    from rowline.audit.why import text
     from rowline.cli.history import show_history
     from rowline.facets.commit_record import read_commit
     from rowline.questions.guest import Roots
