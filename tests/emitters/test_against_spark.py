@@ -295,7 +295,7 @@ def test_schema_history(scenarios, name, narrow):
 )
 def test_the_diff_by_key_reads_what_spark_wrote(scenarios, name):
     """With the ids hidden from it, the key finds the same changes across schema changes."""
-    table, keyed = open_table(scenarios[name]["path"], ()), 0
+    table, keyed = open_table(scenarios[name]["path"], {}), 0
     for entry in table.log.entries(Span()):
         exact = resolve(table.storage, entry, None).rows
         change = entry.change

@@ -169,7 +169,7 @@ def test_a_checkpoint_stands_in_for_cleaned_commits(public_tables, tmp_path, nam
     gap, *rest = rowline.log(path)
     assert (gap.kind, gap.table_version, gap.rows.basis) == ("gap", str(last_gone), "unknown")
     assert rest == whole[last_gone + 1 :]
-    files = open_table(path, ()).log.checkup(None).files
+    files = open_table(path, {}).log.checkup(None).files
     live = sum(file.unverified_count - (file.deleted_count or 0) for file in files)
     assert live == sum(commit.rows.net_rows for commit in whole)
 
