@@ -174,6 +174,13 @@ def test_an_ended_edge_is_marked_and_can_be_hidden(page, retired):
     expect(page.get_by_role("link", name="legacy")).to_be_visible()
 
 
+def test_a_jobs_panel_marks_an_input_that_has_ended(page, retired):
+    [job] = fetch(f"{retired}/api/v1/jobs", search="build").json()["items"]
+    page.goto(f"{retired}/#/graph?select={job['id']}")
+    expect(page.locator(".feeding li", has_text="legacy")).to_contain_text("ended")
+    expect(page.locator(".feeding li", has_text="sales")).not_to_contain_text("ended")
+
+
 def test_the_panel_lists_the_columns_of_the_chosen_time(page, retired):
     page.goto(f"{retired}/#/graph?select=report")
     expect(page.locator("button.column .mono")).to_have_text(["amount"])

@@ -81,6 +81,7 @@ def _laid_out(graph: Graph) -> dict[str, Any]:
         "centres": [layout.centres[i] for i in range(len(widths))],
         "arrows": [(*pair, layout.bends.get(pair, ()), last_seen[pair]) for pair in pairs],
         "edges": [[end and end.id for end in (e.source, e.job, e.target)] for e in graph.edges],
+        "marks": [{"certain": edge.certain, "ended": edge.ended} for edge in graph.edges],
         "width": layout.width,
         "height": layout.height,
     }

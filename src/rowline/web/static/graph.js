@@ -135,11 +135,11 @@ async function selection({ drawing }, { select, column, asOf, skipEnded }) {
 }
 
 // What a job writes, and what it reads, in the forms of `impact` and `upstream`.
-function usesOf({ nodes = [], edges = [] }, id) {
-  const own = edges.filter((edge) => edge[1] === id);
-  if (!own.length) return [];
-  const ends = (at) => nodes.filter((node) => own.some((edge) => edge[at] === node.id));
-  return [ends(2).map((node) => ({ node, depth: 1, certain: true })), ends(0).map((source) => ({ source, depth: 1, certain: true }))];
+function usesOf({ nodes = [], edges = [], marks }, id) {
+  const byId = new Map(nodes.map((node) => [node.id, node]));
+  const own = edges.flatMap(([source, job, target], at) =>
+    (job === id ? [{ source: byId.get(source), node: byId.get(target), depth: 1, ...marks[at] }] : []));
+  return own.length ? [own.filter((edge) => edge.node), own] : [];
 }
 
 function endedArrows({ nodes, arrows = [] }, id) {
