@@ -29,6 +29,7 @@ ROOT = typer.main.get_command(app)
 _NEEDS_MORE = re.compile(
     r"kafka:|unity|prod\.|rowline (dbt|flush|dlq (show|drop))|lake/delta|--engine|--host"
     r"|monday|\./orders|https://|demo --port"
+    r"|check \./lake|SELECT job_name, operation"
 )
 _COMMAND = re.compile(r"^(?:    |\$ )((?:[A-Z_]+=(?:'.*'|\S+) )*rowline [a-z-].*)", re.MULTILINE)
 
@@ -108,7 +109,7 @@ def test_the_commands_run(page, folder, outside_programs):
         collector = endpoint.url
         for line in commands(page):
             parse(line)
-            if _NEEDS_MORE.search(line) or page.name in ("check.md", "airflow.md"):
+            if _NEEDS_MORE.search(line):
                 continue
             local = line.replace("http://localhost:5000", endpoint.url)
             local = local.replace("http://localhost:5050", collector)
