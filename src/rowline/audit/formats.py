@@ -1,7 +1,8 @@
 """Records as JSON Lines, CSV and Parquet."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from itertools import chain, repeat
 from typing import IO, Any
 
@@ -9,7 +10,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rowline.audit import lines
 from rowline.emitters.diff.unified_schema import ReadSchema
+from rowline.emitters.files import cores
 from rowline.emitters.files.batches import BATCH_BYTES, as_array, in_batches, slices
 from rowline.emitters.protocol.change import Column
 from rowline.facets.events import Json
@@ -17,15 +20,14 @@ from rowline.rows.images import SIDES
 from rowline.rows.json_values import JSON_TEXT, json_pieces, json_rows, json_values, text_pieces
 
 _ROWS_AT_ONCE = 4096
+_MANY_LINES, _LINES_AT_ONCE = 256, 1 << 14
 _ROW_GROUP_BYTES = 64 << 20
-# A spreadsheet would run text that starts with one of these, so it gets an apostrophe in front.
-# So does text that starts with an apostrophe, so that removing one always restores the text.
-_FORMULA = re.compile(r" *[-=+@'\t\r]")
+_FORMULA = re.compile(lines.FORMULA)
 
 
-def as_json(table: pa.Table, columns: ReadSchema) -> Iterator[Json]:
+def as_json(table: pa.Table | pa.RecordBatch, columns: ReadSchema) -> Iterator[Json]:
     """A column that is `missing` is left out of the rows, so that null always means null."""
-    paths = {".".join(column.name for column in path): path for path in _paths(columns)}
+    paths = _named_paths(columns)
 
     def records(batch: pa.RecordBatch) -> Iterator[Json]:
         values = list(map(_json_column, batch.schema, batch.columns, repeat(columns)))
@@ -36,13 +38,18 @@ def as_json(table: pa.Table, columns: ReadSchema) -> Iterator[Json]:
                     _remove(side, paths[name])
             yield record
 
-    return chain.from_iterable(map(records, _in_slices(table.to_batches())))
+    batches = table.to_batches() if isinstance(table, pa.Table) else [table]
+    return chain.from_iterable(map(records, _in_slices(batches, _ROWS_AT_ONCE)))
 
 
 def _json_column(field: pa.Field, array: pa.Array, columns: ReadSchema) -> list[Any]:
     if field.metadata == JSON_TEXT:
         return [text and msgspec.Raw(text) for text in array.to_pylist()]
     return json_rows(array, columns) if field.name in SIDES else json_values(array)
+
+
+def _named_paths(columns: ReadSchema) -> dict[str, ReadSchema]:
+    return {".".join(column.name for column in path): path for path in _paths(columns)}
 
 
 def _paths(columns: ReadSchema) -> Iterator[ReadSchema]:
@@ -82,42 +89,82 @@ def without_columns(rows: pa.ChunkedArray, names: Iterable[str]) -> Sequence[obj
 
 
 def write_jsonl(tables: Iterable[pa.Table], columns: ReadSchema, file: IO[bytes]) -> None:
-    for table in _in_slices(tables):
-        if table.nbytes > BATCH_BYTES:
-            file.writelines(chain(*map(json_pieces, as_json(table, columns)), [b"\n"]))
-        else:
-            file.write(msgspec.json.Encoder().encode_lines(as_json(table, columns)))
-        file.flush()
+    def by_row(batch: pa.RecordBatch) -> Iterable[bytes]:
+        if batch.nbytes > BATCH_BYTES:
+            return chain(*map(json_pieces, as_json(batch, columns)), [b"\n"])
+        return [msgspec.json.Encoder().encode_lines(as_json(batch, columns))]
 
-
-def _in_slices(tables: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[Any]:
-    """A slice of more than BATCH_BYTES is a single row."""
-    return chain.from_iterable(slices(table, BATCH_BYTES, _ROWS_AT_ONCE) for table in tables)
+    _write_lines(tables, columns, by_row, lines.json_line, file)
 
 
 def write_csv(
     tables: Iterable[pa.Table], schema: pa.Schema, columns: ReadSchema, file: IO[bytes]
 ) -> None:
     """Every value except null is quoted, so that null differs from empty text."""
-    sides = [each.name for each in schema if each.name in SIDES and each.metadata != JSON_TEXT]
-    fields = [name for name in schema.names if name not in sides]
-    at = schema.names.index(sides[0]) if sides else 0
-    header = [*fields[:at], *(f"{side}.{c.name}" for side in sides for c in columns), *fields[at:]]
-    is_text = {column.name: column.value_type == "string" for column in columns}
+    layout = lines.csv_columns(schema, columns)
 
     def cells(record: Json) -> list[tuple[object, bool]]:
-        details = [(record[name], True) for name in fields]
-        rows = (record[side] or {} for side in sides)
-        values = [(row.get(name), text) for row in rows for name, text in is_text.items()]
-        return [*details[:at], *values, *details[at:]]
+        return [
+            ((record[name] or {}).get(column.name), column.value_type == "string")
+            if column
+            else (record[name], True)
+            for name, column in layout
+        ]
 
-    file.write(_line((name, True) for name in header))
-    for table in _in_slices(tables):
-        lines = map(cells, as_json(table, columns))
-        if table.nbytes > BATCH_BYTES:
-            file.writelines(chain.from_iterable(map(_line_pieces, lines)))
-        else:
-            file.writelines(map(_line, lines))
+    def by_row(batch: pa.RecordBatch) -> Iterable[bytes]:
+        rows = map(cells, as_json(batch, columns))
+        if batch.nbytes > BATCH_BYTES:
+            return chain.from_iterable(map(_line_pieces, rows))
+        return map(_line, rows)
+
+    file.write(_line((f"{name}.{each.name}" if each else name, True) for name, each in layout))
+    _write_lines(tables, columns, by_row, lines.csv_line, file)
+
+
+def _write_lines(
+    tables: Iterable[pa.Table],
+    columns: ReadSchema,
+    by_row: Callable[[pa.RecordBatch], Iterable[bytes]],
+    line: lines.Line,
+    file: IO[bytes],
+) -> None:
+    """Going by column has a cost for each batch, and holds a large row's text more than once."""
+    paths = {
+        name: tuple(each.name for each in path) for name, path in _named_paths(columns).items()
+    }
+
+    def write(table: pa.Table) -> None:
+        for batch in _in_slices(table.to_batches(), _LINES_AT_ONCE):
+            if len(batch) < _MANY_LINES:
+                file.writelines(by_row(batch))
+            else:
+                file.write(lines.lines(batch, columns, paths, line))
+        file.flush()
+
+    _write_behind(write, tables)
+
+
+def _write_behind(write: Callable[[pa.Table], object], tables: Iterable[pa.Table]) -> None:
+    """Write a table of many small rows on another core, while the next one is worked out."""
+    with cores.pool(1) as pool:
+        writing: Future[object] | None = None
+        try:
+            for table in tables:
+                if writing:
+                    writing.result()
+                if len(table) >= _MANY_LINES and table.nbytes <= 2 * _ROW_GROUP_BYTES:
+                    writing = pool.submit(write, table)
+                else:
+                    write(table)
+        finally:
+            # The records before a failure are output too.
+            if writing:
+                writing.result()
+
+
+def _in_slices(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """A slice of more than BATCH_BYTES is a single row."""
+    return chain.from_iterable(slices(batch, BATCH_BYTES, rows) for batch in batches)
 
 
 def _line(cells: Iterable[tuple[object, bool]]) -> bytes:
@@ -157,8 +204,7 @@ def write_parquet(tables: Iterable[pa.Table], schema: pa.Schema, file: IO[bytes]
     output = _Output(file)
     with pq.ParquetWriter(pa.PythonFile(output, mode="w"), schema, compression="zstd") as writer:
         try:
-            for batch in in_batches(tables, _ROW_GROUP_BYTES):
-                writer.write_table(batch)
+            _write_behind(writer.write_table, in_batches(tables, _ROW_GROUP_BYTES))
         except BaseException:
             output.discarding = True
             raise

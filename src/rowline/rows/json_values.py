@@ -38,6 +38,8 @@ def json_values(array: pa.Array, column: Column | None = None) -> list[Any]:
         times = array.to_numpy(zero_copy_only=False)
         return _with_nulls(array, np.datetime_as_string(times, timezone=zone).tolist())
     values: list[Any] = array.to_pylist()
+    if pa.types.is_float64(kind) and pc.all(pc.is_finite(array)).as_py():
+        return values
     if pa.types.is_float32(kind):
         values = [None if value is None else float(str(np.float32(value))) for value in values]
     if pa.types.is_floating(kind):
