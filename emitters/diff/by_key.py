@@ -14,8 +14,8 @@ from rowline._core.errors import UnknowableError
 from rowline.emitters.diff import in_memory
 from rowline.emitters.diff.database import (
     create,
+    held_bytes,
     insert,
-    memory_bytes,
     open_database,
     repeated_keys,
     same,
@@ -119,7 +119,7 @@ class _KeyJoin:
     def _in_memory(self) -> in_memory.Matches | None:
         if any(path[1:] for path in self._places) or not (self.left.size and self.arrived.size):
             return None
-        sides, budget = (self.left, self.arrived), memory_bytes() * 6 // 10
+        sides, budget = (self.left, self.arrived), held_bytes()
         return in_memory.join(self._storage, *sides, [path[0] for path in self._places], budget)
 
     @contextmanager

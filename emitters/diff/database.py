@@ -22,6 +22,11 @@ def memory_bytes() -> int:
     return min(MEMORY_BYTES, memory_limit() // 3)
 
 
+def held_bytes() -> int:
+    """What a join in memory may hold before it leaves the work to DuckDB, which is far slower."""
+    return min(3 * MEMORY_BYTES // 2, memory_limit() // 5)
+
+
 @contextmanager
 def open_database(work: str) -> Iterator["DuckDBPyConnection"]:
     """`work` names the job in a message, should it not fit."""

@@ -128,9 +128,8 @@ FLAT = {name: CHOICES[name] for name in ("number", "price", "at", "blob")} | {
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_one_integer_key_over_flat_columns(tmp_path, monkeypatch, keys, seed):
-    """Close and far-flung keys need no DuckDB. A null key does, and gives the same answers."""
-    if None not in keys:
-        monkeypatch.setattr(by_key, "open_database", None)
+    """None of these keys needs DuckDB."""
+    monkeypatch.setattr(by_key, "open_database", None)
     monkeypatch.setattr(cores, "THREAD_BYTES", 0)
     random, state, expected = Random(seed), {}, []
     schema = pa.schema(SCHEMA.field(name) for name in ("k1", *FLAT))
@@ -151,7 +150,7 @@ def test_one_integer_key_over_flat_columns(tmp_path, monkeypatch, keys, seed):
 def test_any_other_key_over_flat_columns(tmp_path, monkeypatch, key, collides):
     """Hashes stand in for the keys. If they collide, DuckDB's join gives the same answers."""
     if collides:
-        monkeypatch.setattr(in_memory._Join, "_numbers", lambda _, x: np.arange(len(x[0])))
+        monkeypatch.setattr(in_memory, "hash_rows", lambda x: np.arange(len(x[0]), dtype=np.uint64))
     else:
         monkeypatch.setattr(by_key, "open_database", None)
     monkeypatch.setattr(cores, "THREAD_BYTES", 0)
