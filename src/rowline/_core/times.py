@@ -6,6 +6,9 @@ from datetime import UTC, date, datetime, timedelta
 
 from rowline._core.errors import RowlineError
 
+MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
+"""In milliseconds."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _FIRST, _LAST = (

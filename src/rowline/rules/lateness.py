@@ -6,8 +6,8 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from rowline._core.times import display_time, from_millis
-from rowline.rules.rule import DAY, HOUR, MINUTE, Finding, Outcome, Rule, duration
+from rowline._core.times import DAY, HOUR, MINUTE, display_time, from_millis
+from rowline.rules.rule import Finding, Outcome, Rule, duration
 from rowline.store.queries import commit_rows
 from rowline.store.session import Session
 from rowline.store.times import BEGINNING, FOREVER

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from rowline._core.times import MINUTE
 from rowline.facets.alerts import Message, alert_event, message_id
-from rowline.rules.rule import MINUTE, Rule
+from rowline.rules.rule import Rule
 from rowline.store.alerting import fired
 from rowline.store.database import Database
 from rowline.store.session import Session

@@ -10,13 +10,13 @@ import structlog
 from msgspec.structs import replace
 
 from rowline._core.address import Address
-from rowline._core.times import from_millis
+from rowline._core.times import DAY, MINUTE, from_millis
 from rowline.facets.alerts import Alert, alert_id
 from rowline.rules import messages
 from rowline.rules.describing import Describer
 from rowline.rules.evaluation import FAILED, PAGE_COMMITS, Evaluator
 from rowline.rules.lateness import DueTimes
-from rowline.rules.rule import DAY, MINUTE, Finding, Rule
+from rowline.rules.rule import Finding, Rule
 from rowline.store.alerting import fired, unchecked
 from rowline.store.alerting.unchecked import RuleProgress
 from rowline.store.database import Database

@@ -10,7 +10,8 @@ from urllib.parse import quote, urlencode
 from rowline._core.errors import RowlineError
 from rowline._core.settings import Settings
 from rowline._core.text import did_you_mean
-from rowline.rules.rule import DAY, HOUR, MINUTE, Destination, Rule, RuleSet
+from rowline._core.times import DAY, HOUR, MINUTE
+from rowline.rules.rule import Destination, Rule, RuleSet
 
 MAX_RULES = 500
 READY_MADE = {

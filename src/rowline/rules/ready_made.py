@@ -7,7 +7,8 @@ from itertools import islice
 import msgspec
 
 from rowline._core.text import counted, first_of
-from rowline.rules.rule import DAY, Outcome, Rule, duration, undecided
+from rowline._core.times import DAY
+from rowline.rules.rule import Outcome, Rule, duration, undecided
 from rowline.store.queries import surroundings
 from rowline.store.queries.columns import ColumnNames
 from rowline.store.queries.commit_rows import CommitRow, Past

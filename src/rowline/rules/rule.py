@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from rowline._core.times import DAY, HOUR, MINUTE
+
 if TYPE_CHECKING:
     from rowline.store.queries.commit_rows import CommitRow
-
-MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 
 
 @dataclass(frozen=True, eq=False)

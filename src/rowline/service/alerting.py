@@ -11,13 +11,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from rowline._core.address import Address
 from rowline._core.errors import RowlineError, safe_message
-from rowline._core.times import now_millis
+from rowline._core.times import MINUTE, now_millis
 from rowline.collector.delivery.collector import Collector
 from rowline.collector.sinks import open_sink
 from rowline.facets.names import dataset_name, path_of
 from rowline.rules.conditions import refuse_bad_conditions
 from rowline.rules.monitor import Monitor, ReadUntil
-from rowline.rules.rule import MINUTE, Destination, Rule
+from rowline.rules.rule import Destination, Rule
 from rowline.service.options import CollectorOptions
 from rowline.store.database import DatabaseError
 

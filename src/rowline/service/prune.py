@@ -12,11 +12,10 @@ import structlog
 from rowline._core.errors import RowlineError, safe_message
 from rowline._core.redaction import redact_url
 from rowline._core.text import first_of
-from rowline._core.times import from_millis, now_millis
+from rowline._core.times import DAY, from_millis, now_millis
 from rowline.service.options import MAX_DAYS, StateOptions
 
 PERIOD_SECONDS = 3600.0
-_DAY = 86_400_000
 
 log = structlog.get_logger()
 
@@ -51,7 +50,7 @@ def prune(
 
     if not 0 <= days <= MAX_DAYS:
         raise RowlineError(f"give a number of days from 0 to {MAX_DAYS}, not {days}")
-    before = now_millis() - round(days * _DAY)
+    before = now_millis() - round(days * DAY)
     folder = EvidenceFolder(evidence_location(options.evidence, options.state))
     store = None if options.store == "none" else store_location(options.store, options.state)
     if isinstance(store, Path) and not store.exists():

@@ -7,12 +7,13 @@ change. So no order of arrival, and no crash, keeps it from the rules.
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from rowline._core.times import DAY, HOUR
 from rowline.store.session import Session
 from rowline.store.times import BEGINNING, FOREVER
 
-NEW_TABLE_MILLIS = 3_600_000
+NEW_TABLE_MILLIS = HOUR
 """A table that is new to the store has old history, up to this long before the last check."""
-RETIRED_MILLIS = 7 * 86_400_000
+RETIRED_MILLIS = 7 * DAY
 """A rule that nobody has checked for so long is forgotten, and holds no commit in the list."""
 
 _NOTE_TABLES = """INSERT INTO store_rule_tables

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from rowline._core.times import DAY
 from rowline.facets.column_link import ColumnLink
 from rowline.store.facts import RunFacts
 from rowline.store.queries.columns import ColumnKey, ColumnNames
@@ -19,12 +20,11 @@ from rowline.store.session import Session
 from rowline.store.times import BEGINNING, FOREVER
 from rowline.store.writing.runs import load_links
 
-_DAY = 86_400_000
-_WAIT = 8 * _DAY
+_WAIT = 8 * DAY
 """Long enough for an input that is read once a week."""
-_WAIT_IF_LEFT_OUT_BEFORE = 35 * _DAY
+_WAIT_IF_LEFT_OUT_BEFORE = 35 * DAY
 """Long enough for an input that is read once a month."""
-PAUSE_RESOLUTION = 16 * _DAY
+PAUSE_RESOLUTION = 16 * DAY
 """A pause that is shorter than this is less than half the wait, so its length does not matter."""
 
 _COMPLETED = """SELECT r.completed_at FROM store_runs r
@@ -46,7 +46,7 @@ _ALIASES = """SELECT DISTINCT a.name_id, b.name_id FROM store_spans a CROSS JOIN
     WHERE a.name_id IN :ids AND b.table_id = a.table_id"""
 # Only a pause of weeks matters, so each day's first and last run stand for all of that day's.
 _STARTS = f"""SELECT min(first_at), max(first_at) FROM store_runs
-    WHERE shape_id IN :ids AND first_at < :before GROUP BY first_at / {_DAY}
+    WHERE shape_id IN :ids AND first_at < :before GROUP BY first_at / {DAY}
     UNION ALL SELECT first_at, last_at FROM store_pruned_runs
     WHERE shape_id IN :ids AND moment = 'began'"""
 
