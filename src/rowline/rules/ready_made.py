@@ -12,6 +12,7 @@ from rowline.rules.rule import Outcome, Rule, duration, undecided
 from rowline.store.queries import surroundings
 from rowline.store.queries.columns import ColumnNames
 from rowline.store.queries.commit_rows import CommitRow, Past
+from rowline.store.records import SchemaChange
 
 Check = Callable[[Rule, CommitRow, Past], Outcome | None]
 
@@ -174,7 +175,7 @@ def breaking_schema(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None
     for change in past.schema_changes(commit):
         if change.change not in _BREAKING:
             continue
-        name = change.name_before
+        name = _name_before(change)
         readers = surroundings.readers(past.session, commit, name)
         if certain := sorted(job for job, is_certain in readers.items() if is_certain):
             read = f"{first_of(certain)} reads it"
@@ -190,6 +191,12 @@ def breaking_schema(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None
     if len(problems) > 1:
         problems[0] += f"; likewise {', '.join(columns[1:6])}{', ...' * (len(columns) > 6)}"
     return Outcome(problems[0], columns=tuple(columns)) if problems else None
+
+
+def _name_before(change: SchemaChange) -> str:
+    if change.change == "rename" and change.before and change.after:
+        return change.column.removesuffix(change.after) + change.before
+    return change.column
 
 
 def unusual_size(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:

@@ -9,7 +9,7 @@ from rowline.facets.names import canonical_name, dataset_name
 from rowline.store.database import Database
 from rowline.store.horizon import pruned_before
 from rowline.store.names import name_key
-from rowline.store.queries import gaps, nodes
+from rowline.store.queries import gaps, nodes, surroundings
 from rowline.store.records import Gap, Node
 from rowline.store.times import BEGINNING
 from rowline.store.writing.identity import anchor_id_of
@@ -61,7 +61,7 @@ class StoreContents:
 
     def all_gaps(self) -> list[Gap]:
         with self._database.reading() as session:
-            tables = nodes.load(session, gaps.tables_with_commits(session)).values()
+            tables = nodes.load(session, surroundings.tables_with_commits(session)).values()
         return [gap for table in nodes.ordered(tables) for gap in self.gaps(table)]
 
     def oldest_commit(self, table: Node) -> StoredCommit | None:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from rowline.store.queries import history
+from rowline.store.records import SchemaChange
 from rowline.store.session import Session
 from rowline.store.times import BEGINNING, FOREVER
 
@@ -38,26 +40,13 @@ class CommitRow(NamedTuple):
         return self.table_version is None and "+" not in self.version
 
 
-class SchemaChangeRow(NamedTuple):
-    change: str
-    column: str
-    before: str | None
-    after: str | None
-
-    @property
-    def name_before(self) -> str:
-        if self.change == "rename" and self.before and self.after:
-            return self.column.removesuffix(self.after) + self.before
-        return self.column
-
-
 _COLUMNS = {name: f"h.{name}" for name in CommitRow._fields} | {
     "job_namespace": "coalesce(j.namespace, h.stamp_namespace)",
     "job_name": "coalesce(j.name, h.stamp_job)",
 }
 _SELECT = f"""SELECT {", ".join(_COLUMNS.values())} FROM store_history h
     LEFT JOIN store_runs r ON r.id = h.run_id LEFT JOIN store_jobs j ON j.id = r.job_id"""
-_NEWEST_FIRST = "ORDER BY h.time DESC, h.place DESC, h.id DESC"
+_NEWEST_FIRST = f"ORDER BY {history.NEWEST_FIRST}"
 _PREVIOUS = f"""SELECT c.id, (
         SELECT h.id FROM store_history h WHERE h.table_id = c.table_id AND h.time <= c.time
             AND (h.time, h.place, h.id) < (c.time, c.place, c.id) {_NEWEST_FIRST} LIMIT 1)
@@ -105,7 +94,7 @@ class Past:
         self._rows = {each.id: each for each in commits}
         self._ids = list(self._rows)
         self._previous: dict[str, str | None] | None = None
-        self._changes: dict[str, list[SchemaChangeRow]] | None = None
+        self._changes: dict[str, list[SchemaChange]] | None = None
         self._firsts: dict[tuple[str, str], int] = {}
 
     def earlier(
@@ -144,14 +133,9 @@ class Past:
             self._firsts[table_id, known] = found[0] if found else FOREVER
         return self._firsts[table_id, known]
 
-    def schema_changes(self, commit: CommitRow) -> Sequence[SchemaChangeRow]:
+    def schema_changes(self, commit: CommitRow) -> Sequence[SchemaChange]:
         if self._changes is None:
-            self._changes = {}
-            query = """SELECT commit_id, change, column_name, old_value, new_value
-                FROM store_schema_changes WHERE commit_id IN :ids AND NOT implied
-                ORDER BY commit_id, place"""
-            for commit_id, *change in self.session.rows(query, ids=self._ids):
-                self._changes.setdefault(commit_id, []).append(SchemaChangeRow(*change))
+            self._changes = history.schema_changes(self.session, self._ids)
         return self._changes.get(commit.id, ())
 
     def _links(self) -> dict[str, str | None]:

@@ -60,12 +60,6 @@ def of_table(
     ]
 
 
-def tables_with_commits(session: Session) -> list[str]:
-    query = """SELECT id FROM store_tables t
-        WHERE EXISTS (SELECT 1 FROM store_history h WHERE h.table_id = t.id)"""
-    return session.values(query)
-
-
 def preceding_commits(session: Session, rows: Sequence[Any]) -> dict[str, Any]:
     """For each of these history rows that ends a gap, by id, the row where that gap begins."""
     given = {(row.table_id, row.version) for row in rows}

@@ -1,7 +1,7 @@
 """Commits and runs, newest first."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rowline._core.text import storable
@@ -73,14 +73,7 @@ def commits_where(
         WHERE {condition} ORDER BY {order} LIMIT :most OFFSET :skip"""
     rows = session.rows(query, most=limit or FOREVER, skip=offset, **given)
     tables = nodes.load(session, {row.table_id for row in rows})
-    changes = defaultdict(list)
-    query = """SELECT commit_id, change, column_name, old_value, new_value
-        FROM store_schema_changes WHERE commit_id IN :ids AND NOT implied
-        ORDER BY commit_id, place"""
-    for commit_id, change, column, before, after in session.rows(query, ids=(r.id for r in rows)):
-        changes[commit_id].append(
-            SchemaChange(change=change, column=column, before=before, after=after)
-        )
+    changes = schema_changes(session, (row.id for row in rows))
     after_gaps = gaps.preceding_commits(session, rows)
     return [
         Commit(
@@ -96,6 +89,19 @@ def commits_where(
         )
         for row in rows
     ]
+
+
+def schema_changes(session: Session, commit_ids: Iterable[str]) -> dict[str, list[SchemaChange]]:
+    """Each commit's schema changes, by its id. A commit that has none gives an empty list."""
+    changes = defaultdict(list)
+    query = """SELECT commit_id, change, column_name, old_value, new_value
+        FROM store_schema_changes WHERE commit_id IN :ids AND NOT implied
+        ORDER BY commit_id, place"""
+    for commit_id, change, column, before, after in session.rows(query, ids=commit_ids):
+        changes[commit_id].append(
+            SchemaChange(change=change, column=column, before=before, after=after)
+        )
+    return changes
 
 
 def run(session: Session, run_id: str) -> Run | None:
