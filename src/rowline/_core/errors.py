@@ -88,6 +88,11 @@ def safe_message(error: BaseException) -> str:
     return str(error) if isinstance(error, RowlineError) else f"{type(error).__name__} was raised"
 
 
+def validation_message(error: Exception) -> str:
+    """msgspec's message, with each field named without the `$.` of its JSON path."""
+    return str(error).replace("$.", "")
+
+
 def damaged(what: str, location: str, cause: object) -> RowlineError:
     words = " ".join(str(cause).split())[:200]
     return RowlineError(f"the {what} {location} is damaged ({words}); restore it from a copy")

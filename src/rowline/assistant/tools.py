@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from rowline._core.client import CUT_OFF
-from rowline._core.errors import RowlineError
+from rowline._core.errors import RowlineError, validation_message
 from rowline.questions.rows import Key, Ref, Table, Where
 
 Api = Callable[[str, str, Mapping[str, object]], Awaitable[bytes]]
@@ -151,7 +151,7 @@ async def call(api: Api, name: str, arguments: Json) -> str:
     try:
         tool = msgspec.convert(arguments, TOOLS[name], strict=False)
     except msgspec.ValidationError as error:
-        raise RowlineError(str(error).replace("$.", "")) from None
+        raise RowlineError(validation_message(error)) from None
     return msgspec.json.encode(_shortened(await tool.call(api))).decode()
 
 

@@ -116,9 +116,7 @@ class Queries:
         line = self._lines[kind]
         if self._stopping.is_set():
             raise unavailable(_STOPPING)
-        if line.requests >= MAX_REQUESTS:
-            self.metrics.unanswered.labels(kind, "full").inc()
-            raise unavailable("the server is busy with other queries; try again in a moment")
+        self.require_room(kind, line.requests)
         query = line.join(key, work, self.timeout)
         gone = asyncio.create_task(disconnected(request))
         endings: list[asyncio.Future[Any]] = [query.outcome, gone]
@@ -139,6 +137,12 @@ class Queries:
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
+
+    def require_room(self, kind: str, waiting: int) -> None:
+        """Refuse a request if too many of its kind are waiting already."""
+        if waiting >= MAX_REQUESTS:
+            self.metrics.unanswered.labels(kind, "full").inc()
+            raise unavailable("the server is busy with other queries; try again in a moment")
 
     def timed_out(self) -> HTTPException:
         return unavailable(

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from rowline._core.errors import validation_message
 from rowline.service.queries import Queries
 from rowline.store import export
 from rowline.store.queries.analysis import graph_of
@@ -85,7 +86,7 @@ def _parameters(kind: type[msgspec.Struct], request: Request) -> Any:
     try:
         query = msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise HTTPException(400, str(error).replace("$.", "")) from None
+        raise HTTPException(400, validation_message(error)) from None
     # A lenient conversion reads the text "null" as None, but a column may have that name.
     for field in msgspec.structs.fields(kind):
         if field.encode_name in given and field.type == str | None:

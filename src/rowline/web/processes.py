@@ -18,7 +18,7 @@ from starlette.types import Message, Send
 
 from rowline._core.wire import BROKEN_ENDS
 from rowline.collector.intake.api import unavailable
-from rowline.service.queries import MAX_REQUESTS, WORKERS, Queries, disconnected
+from rowline.service.queries import WORKERS, Queries, disconnected
 from rowline.web.answering import DATA, FRAME, OPENED, REFUSED, Task
 from rowline.web.responses import HEADERS
 
@@ -42,9 +42,7 @@ class Line:
     async def answer(self, request: Request, send: Send, reader: str, task: Task) -> None:
         """The caller has checked the request's token, and has read its body."""
         metrics, seconds = self._queries.metrics, self._queries.timeout
-        if self._requests >= MAX_REQUESTS:
-            metrics.unanswered.labels(self._kind, "full").inc()
-            raise unavailable("the server is busy with other queries; try again in a moment")
+        self._queries.require_room(self._kind, self._requests)
         self._requests += 1
         response = _Response(send, task.media_type)
         work = asyncio.create_task(self._run(task, reader, response))

@@ -12,7 +12,7 @@ from msgspec import Struct
 from starlette.requests import Request
 
 from rowline._core.arguments import as_list
-from rowline._core.errors import RowlineError
+from rowline._core.errors import RowlineError, validation_message
 from rowline._core.yaml_files import read_yaml
 from rowline.collector.intake.access import Reloaded, Tokens
 from rowline.questions.guest import Rights
@@ -55,7 +55,7 @@ class _Access:
         try:
             self.document = msgspec.convert(text, _Document)
         except msgspec.ValidationError as error:
-            raise RowlineError(f"{file}: {str(error).replace('$.', '')}") from None
+            raise RowlineError(f"{file}: {validation_message(error)}") from None
 
         def tokens(name: str, own: _Secret) -> Tokens:
             path = file.parent / own.token_file if own.token_file else None

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from rowline._core.errors import ForbiddenError, NotFoundError, RowlineError
+from rowline._core.errors import ForbiddenError, NotFoundError, RowlineError, validation_message
 from rowline.collector.intake.api import unavailable
 from rowline.store.database import DatabaseError
 
@@ -66,7 +66,7 @@ async def body_of(request: Request, kind: type[Body], most: int) -> Body:
     try:
         return msgspec.json.decode(body, type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise HTTPException(400, str(error).replace("$.", "")) from None
+        raise HTTPException(400, validation_message(error)) from None
 
 
 class Streaming:
