@@ -178,4 +178,4 @@ class FileSearch:
 
 
 def _is_deletion_vector(location: str) -> bool:
-    return location.rpartition("/")[2].startswith("deletion_vector_") and location.endswith(".bin")
+    return basename(location).startswith("deletion_vector_") and location.endswith(".bin")

@@ -10,6 +10,7 @@ from rowline.audit.locate.remedies import script
 from rowline.audit.locate.search import Search
 
 _FILES_SHOWN = 3
+_EVENT_PLACES = ("store", "queue", "sink")
 
 
 def lines(search: Search, places: Sequence[Place], form: str | None) -> Iterable[str]:
@@ -21,7 +22,7 @@ def lines(search: Search, places: Sequence[Place], form: str | None) -> Iterable
 def listing(places: Sequence[Place]) -> Iterator[str]:
     by_table: dict[str, dict[tuple[str, str | None], list[Place]]] = defaultdict(dict)
     for place in places:
-        is_own = place.kind in ("store", "queue", "sink")
+        is_own = place.kind in _EVENT_PLACES
         owners = f" (owned by {', '.join(place.table.owners)})" if place.table.owners else ""
         heading = "What rowline keeps, or has sent" if is_own else place.table.name + owners
         by_table[heading].setdefault((place.kind, place.reason), []).append(place)
@@ -39,6 +40,6 @@ def listing(places: Sequence[Place]) -> Iterator[str]:
 
 def _amount(places: Sequence[Place], reason: str | None) -> str:
     rows, files = sum(each.rows or 0 for each in places), sum(bool(each.file) for each in places)
-    unit = "event" if places[0].kind in ("store", "queue", "sink") else "row"
+    unit = "event" if places[0].kind in _EVENT_PLACES else "row"
     counts = [counted(*each) for each in ((rows, unit), (files, "file")) if each[0]]
     return ", ".join(filter(None, [" in ".join(counts), reason]))
