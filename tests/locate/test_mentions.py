@@ -6,11 +6,13 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from rowline.audit.locate.mentions import Mentions, Value
+from rowline.audit.locate.mentions import Mentions, SoughtValue
 
 
 def mentions(*values, column="id", **options):
-    people = [(Value(each, frozenset([column]), frozenset(["customers"])),) for each in values]
+    people = [
+        (SoughtValue(each, frozenset([column]), frozenset(["customers"])),) for each in values
+    ]
     return Mentions(people, **options)
 
 

@@ -25,7 +25,7 @@ _OUTLINE = ("committedAt", "format", "tableId", "version", "kind")
 
 
 @dataclass
-class Pruned:
+class PrunedEvidence:
     """What was removed. `bytes` counts captured values, id sets and compressed records."""
 
     records: int = 0
@@ -34,14 +34,14 @@ class Pruned:
     problems: list[str] = field(default_factory=list)  # tables that could not be pruned
 
 
-def prune(folder: EvidenceFolder, before_ms: int, *, dry_run: bool = False) -> Pruned:
+def prune(folder: EvidenceFolder, before_ms: int, *, dry_run: bool = False) -> PrunedEvidence:
     """Remove every table's records of commits made before that time, with their files.
 
     A table that fails is named in `problems`, and the others are still pruned. Only the first
     run on a folder with 0.1.0's id sets needs to read every table, and raises if it cannot.
     """
     folder.refuse_newer()
-    result, shared = Pruned(), SharedRowIds(folder)
+    result, shared = PrunedEvidence(), SharedRowIds(folder)
     if not dry_run:
         shared.prepare()
     for table in TableFolder.all_in(folder):
@@ -58,7 +58,7 @@ class _TablePruner:
     table: TableFolder
     before_ms: int
     shared: SharedRowIds
-    result: Pruned
+    result: PrunedEvidence
 
     def run(self) -> None:
         table = self.table

@@ -18,16 +18,16 @@ from rowline.store.session import Session
 _NAMED_DOWNSTREAM = 10
 
 
-class Describer:
+class AlertBuilder:
     """Looks each table up once, however many findings it has."""
 
     def __init__(self, session: Session, page_url: str | None) -> None:
         self._session, self._page_url = session, page_url
         self._node = cache(lambda key: nodes.load(session, [key], [key]).get(key))
-        self._former_paths = cache(self._paths_left)
+        self._former_paths = cache(self._load_former_paths)
         self._downstream: dict[tuple[str, tuple[str, ...]], list[Node]] = {}
 
-    def _paths_left(self, table_id: str) -> list[str]:
+    def _load_former_paths(self, table_id: str) -> list[str]:
         names = (each for each in nodes.names_of(self._session, table_id) if not each.current)
         return [path for each in names if (path := path_of(each.namespace, each.name))]
 
@@ -48,7 +48,7 @@ class Describer:
         may_have_run = outcome.is_decided and not (commit.run_id or is_late)
         if may_have_run and (jobs := surroundings.possible_jobs(self._session, commit)):
             message += f"; it may be the work of {' or '.join(name for _, name in jobs[:3])}"
-        downstream = self._fed(finding)
+        downstream = self._downstream_of(finding)
         place = {"table": table.id, "version": commit.version}
         return Alert(
             id=self.id_of(finding),
@@ -77,7 +77,7 @@ class Describer:
         assert table
         return table
 
-    def _fed(self, finding: Finding) -> Sequence[Node]:
+    def _downstream_of(self, finding: Finding) -> Sequence[Node]:
         commit, columns = finding.commit, finding.outcome.columns
         if (key := (commit.table_id, columns)) not in self._downstream:
             # A change of schema names its columns as they were before it.

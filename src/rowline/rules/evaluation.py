@@ -10,7 +10,7 @@ from rowline.rules import conditions
 from rowline.rules.ready_made import CHECKS
 from rowline.rules.rule import Finding, Outcome, Rule, undecided
 from rowline.store.queries import surroundings
-from rowline.store.queries.commit_rows import CommitRow, Past
+from rowline.store.queries.commit_rows import CommitRow, PastCommits
 from rowline.store.session import Session
 from rowline.watch.rules import LabelMatcher, matches_any
 
@@ -51,11 +51,13 @@ class Evaluator:
         groups = defaultdict(list)
         for commit in commits:
             groups[rules_of[commit.table_id]].append(commit)
-        found, past = [], Past(session, commits)
+        found, past = [], PastCommits(session, commits)
         alone: dict[Rule, list[CommitRow]] = defaultdict(list)
         for rules, own in groups.items():
             for rule, check in ((each, CHECKS[each.use]) for each in rules if each.use in CHECKS):
-                found += [Finding(rule, c, said) for c in own if (said := check(rule, c, past))]
+                found += [
+                    Finding(rule, c, outcome) for c in own if (outcome := check(rule, c, past))
+                ]
             # A rule that may be at fault runs alone, and once for all its commits.
             apart = [each for each in rules if each in alone or each.name in self.failed]
             together = [each for each in rules if each.when and each not in apart]
@@ -110,8 +112,8 @@ def _outcome(rule: Rule, commit: CommitRow, *, is_true: bool) -> Outcome:
     named = set(re.findall(r"\w+", condition.lower()))
     if is_true:
         counts = ((name, getattr(commit, name)) for name in _COUNTS if name in named)
-        told = ", ".join(f"{name} = {count}" for name, count in counts if count is not None)
-        return Outcome(f"{condition} ({told})" if told else condition)
+        values = ", ".join(f"{name} = {count}" for name, count in counts if count is not None)
+        return Outcome(f"{condition} ({values})" if values else condition)
     unknown = [name for name in commit._fields if name in named and getattr(commit, name) is None]
     what = f"{' and '.join(unknown)} {'is' if len(unknown) == 1 else 'are'} not known"
     reason = commit.reason if set(unknown) & set(_COUNTS) else None

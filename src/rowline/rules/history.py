@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rowline._core.errors import RowlineError
 from rowline.facets.alerts import Alert
 from rowline.rules import conditions, lateness
-from rowline.rules.describing import Describer
+from rowline.rules.describing import AlertBuilder
 from rowline.rules.evaluation import PAGE_COMMITS, Evaluator
 from rowline.rules.rule import Finding, Rule
 from rowline.store.alerting import fired
@@ -22,17 +22,17 @@ class Trial:
 
     def __init__(self, session: Session, rules: Sequence[Rule], page_url: str | None) -> None:
         self._session, self._evaluator = session, Evaluator(rules)
-        self._describer = Describer(session, page_url)
+        self._builder = AlertBuilder(session, page_url)
         for rule in (each for each in rules if each.when):
             conditions.refuse_bad_condition(session, rule)
 
     def of_commits(self, commits: Sequence[CommitRow]) -> list[Alert]:
-        return _in_order(list(map(self._describer.alert, self._findings(commits))))
+        return _in_order(list(map(self._builder.alert, self._findings(commits))))
 
     def of_history(self, table_id: str | None, since: int, now: int) -> list[Alert]:
         """With the alerts that were raised at the time, even those that no longer hold."""
         findings = self._of_tables(table_id, since, now)
-        found = {each.id: each for each in map(self._describer.alert, findings)}
+        found = {each.id: each for each in map(self._builder.alert, findings)}
         names = [rule.name for rule in self._evaluator.rules]
         for raised in fired.of_rules(self._session, names, table_id, since):
             found[raised.id] = replace(found.get(raised.id, raised), fired_at=raised.fired_at)

@@ -71,7 +71,7 @@ def list_alerts(
         with database.reading() as session:
             trial = Trial(session, rules, page_url)
             table_id = None if table is None else _table_id(session, table, settings)
-            for notice in _blind_spots(session, trial, table_id, since):
+            for notice in _coverage_warnings(session, trial, table_id, since):
                 warn(notice)
             return trial.of_history(table_id, since, now_millis())
 
@@ -90,7 +90,9 @@ def _chosen(rules: Sequence[Rule], names: Sequence[str], when: str | None) -> Se
     return chosen or rules
 
 
-def _blind_spots(session: Session, trial: Trial, table_id: str | None, since: int) -> Iterator[str]:
+def _coverage_warnings(
+    session: Session, trial: Trial, table_id: str | None, since: int
+) -> Iterator[str]:
     """No alert must not pass for nothing wrong, where nothing was looked at."""
     tables = [key for key in surroundings.tables_with_commits(session) if table_id in (None, key)]
     tables = list(filter(visibility.sees, tables))

@@ -13,7 +13,7 @@ from rowline._core.address import Address
 from rowline._core.times import DAY, MINUTE, from_millis
 from rowline.facets.alerts import Alert, alert_id
 from rowline.rules import messages
-from rowline.rules.describing import Describer
+from rowline.rules.describing import AlertBuilder
 from rowline.rules.evaluation import FAILED, PAGE_COMMITS, Evaluator
 from rowline.rules.lateness import DueTimes
 from rowline.rules.rule import Finding, Rule
@@ -163,16 +163,16 @@ class Monitor:
         self, session: Session, findings: Iterable[Finding], now: int
     ) -> dict[str, tuple[str, Alert]]:
         """By id, each with the id of its table."""
-        describer, by_id = Describer(session, self.page_url), dict[str, Finding]()
+        builder, by_id = AlertBuilder(session, self.page_url), dict[str, Finding]()
         for each in findings:
             if each.outcome.is_decided or each.rule.alerts_if_undecided:
-                by_id[describer.id_of(each)] = each
+                by_id[builder.id_of(each)] = each
             elif each.outcome.message.startswith(FAILED):
                 # Whoever relies on a rule must learn that it is broken, and once a day is enough.
                 by_id.setdefault(alert_id(each.rule.name, FAILED, str(now // DAY)), each)
         known, time = fired.known(session, by_id), from_millis(now)
         return {
-            key: (each.commit.table_id, replace(describer.alert(each), id=key, fired_at=time))
+            key: (each.commit.table_id, replace(builder.alert(each), id=key, fired_at=time))
             for key, each in by_id.items()
             if key not in known
         }

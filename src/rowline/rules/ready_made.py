@@ -11,10 +11,10 @@ from rowline._core.times import DAY
 from rowline.rules.rule import Outcome, Rule, duration, undecided
 from rowline.store.queries import surroundings
 from rowline.store.queries.columns import ColumnNames
-from rowline.store.queries.commit_rows import CommitRow, Past
+from rowline.store.queries.commit_rows import CommitRow, PastCommits
 from rowline.store.records import SchemaChange
 
-Check = Callable[[Rule, CommitRow, Past], Outcome | None]
+Check = Callable[[Rule, CommitRow, PastCommits], Outcome | None]
 
 _WRITES = ("data", "rollback")
 # Lost history may hold any change.
@@ -31,7 +31,7 @@ _BREAKING = {"drop": "dropped", "rename": "renamed", "type": "retyped"}
 _decode_counts = msgspec.json.Decoder(dict[str, int]).decode
 
 
-def shrink(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
+def shrink(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | None:
     if commit.kind not in _MAY_CHANGE_ROWS or commit.rows_before == 0:
         return None
     if commit.net_rows is None:
@@ -44,7 +44,9 @@ def shrink(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
     if lost < max(rule.share * before, min(_FEW_ROWS_LOST, before)):
         return None
     earlier = past.earlier(commit, same=_STEP, since=commit.time - _ROUTINE_MILLIS)
-    alike = [_cuts_down(each, before - lost) for each in islice(earlier, _ROUTINE_SHRINKS_AMONG)]
+    alike = [
+        _shrinks_to_about(each, before - lost) for each in islice(earlier, _ROUTINE_SHRINKS_AMONG)
+    ]
     if sum(alike) >= max(2, len(alike) / 5):
         return None
     return Outcome(
@@ -52,7 +54,7 @@ def shrink(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
     )
 
 
-def _cuts_down(commit: CommitRow, size: int) -> bool:
+def _shrinks_to_about(commit: CommitRow, size: int) -> bool:
     """Whether it took a tenth or more of the table's rows, and left about that many."""
     if commit.net_rows is None or not commit.rows_before:
         return False
@@ -60,7 +62,7 @@ def _cuts_down(commit: CommitRow, size: int) -> bool:
     return size / 1.5 - _FEW_ROWS_LOST <= left <= min(0.9 * commit.rows_before, 1.5 * size)
 
 
-def append_only(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
+def append_only(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | None:
     if commit.kind not in _MAY_CHANGE_ROWS or commit.updated == commit.deleted == 0:
         return None
     counts = {"updated": commit.updated, "deleted": commit.deleted}
@@ -71,7 +73,7 @@ def append_only(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
     return undecided("its updates and deletes are not known", commit.reason)
 
 
-def new_column_change(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
+def new_column_change(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | None:
     if commit.kind not in _MAY_CHANGE_ROWS or commit.updated == 0:
         return None
     if commit.changed_columns is None:
@@ -99,16 +101,16 @@ def new_column_change(rule: Rule, commit: CommitRow, past: Past) -> Outcome | No
     ]
     if not first:
         return None
-    told = first_of([f"{name} changed in {counted(counts[name], 'row')}" for name in first])
+    summary = first_of([f"{name} changed in {counted(counts[name], 'row')}" for name in first])
     history = duration(commit.time - reported[-1][0])
-    return Outcome(f"{told}, for the first time in {history}", columns=tuple(first))
+    return Outcome(f"{summary}, for the first time in {history}", columns=tuple(first))
 
 
 def _changed(commit: CommitRow) -> dict[str, int]:
     return {name: n for name, n in _decode_counts(commit.changed_columns or "{}").items() if n}
 
 
-def new_writer(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
+def new_writer(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | None:
     def is_new(namespace: str | None, name: str) -> bool:
         own = commit._replace(job_namespace=namespace, job_name=name)
         return not any(each.kind in _WRITES for each in past.earlier(own, same=_JOB))
@@ -122,7 +124,7 @@ def new_writer(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
         if (
             is_new(commit.job_namespace, commit.job_name)
             and has_learnt()
-            and _has_past(commit, past)
+            and _has_earlier_write(commit, past)
         ):
             return Outcome(f"{commit.job_name} wrote it for the first time")
         return None
@@ -135,12 +137,12 @@ def new_writer(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
     return None
 
 
-def _has_past(commit: CommitRow, past: Past) -> bool:
+def _has_earlier_write(commit: CommitRow, past: PastCommits) -> bool:
     """A table's first write has no other writer to differ from."""
     return any(each.kind in _WRITES for each in past.earlier(commit))
 
 
-def unknown_writer(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
+def unknown_writer(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | None:
     if commit.run_id or commit.kind not in _WRITES or " " in (commit.candidates or ""):
         return None
     # Before its first known run, nothing says that the table's writers report theirs.
@@ -156,7 +158,7 @@ def unknown_writer(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
     return Outcome(f"no known run made this commit{f' ({signs})' if signs else ''}")
 
 
-def lineage_break(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
+def lineage_break(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | None:
     if commit.renumbered:
         return Outcome("its rows lost their ids, so they cannot be traced past this commit")
     if commit.row_tracking == "enabled":
@@ -170,7 +172,7 @@ def lineage_break(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
     return None
 
 
-def breaking_schema(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
+def breaking_schema(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | None:
     problems, columns = [], []
     for change in past.schema_changes(commit):
         if change.change not in _BREAKING:
@@ -199,7 +201,7 @@ def _name_before(change: SchemaChange) -> str:
     return change.column
 
 
-def unusual_size(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
+def unusual_size(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | None:
     if commit.kind != "data":
         return None
     if (size := _size(commit)) is None:
@@ -230,7 +232,7 @@ def unusual_size(rule: Rule, commit: CommitRow, past: Past) -> Outcome | None:
     )
 
 
-def _earlier_sizes(commit: CommitRow, past: Past) -> Iterator[int]:
+def _earlier_sizes(commit: CommitRow, past: PastCommits) -> Iterator[int]:
     """Those of the last eight days, or of as many more as it takes to have ten."""
     count = 0
     for each in past.earlier(commit, same=_STEP, since=commit.time - _OLDEST_SIZE_MILLIS):

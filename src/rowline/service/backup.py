@@ -16,7 +16,7 @@ from urllib.parse import unquote
 from rowline._core.address import Address
 from rowline._core.errors import RowlineError
 from rowline._core.filesystem import sync_folder
-from rowline.collector.delivery.state import FILE_NAME as LEDGER_FILE
+from rowline.collector.delivery.state import FILE_NAME as DELIVERY_FILE
 from rowline.collector.delivery.state import DeliveryState
 from rowline.collector.imports.state import FILE_NAME as IMPORTS_FILE
 from rowline.collector.queues.embedded import FILE_NAME as QUEUE_FILE
@@ -35,7 +35,7 @@ STATE, STORE, EVIDENCE = "state", "store.db", "evidence"
 """A backup's entries. It has the last two only for a store or evidence outside the state folder."""
 
 # The ledger follows the queue, so that it has every dead letter that a sink's cursor has passed.
-_STAGES = {CURSORS_FILE: 0, IMPORTS_FILE: 0, BOOKMARKS_FILE: 1, QUEUE_FILE: 1, LEDGER_FILE: 2}
+_STAGES = {CURSORS_FILE: 0, IMPORTS_FILE: 0, BOOKMARKS_FILE: 1, QUEUE_FILE: 1, DELIVERY_FILE: 2}
 _LAST_STAGE = 3
 # Outboxes and Airflow's watchers have state folders of their own, and deliver to the main one.
 _NESTED = ("outbox/*", "watch/*/*")
@@ -184,7 +184,7 @@ def _not_covered(
     if queue_url or (state / BOOKMARKS_FILE).exists():
         yield "the Kafka topic; after a restore, `rowline forget` the store's sink to read it again"
     sinks = []
-    if (state / LEDGER_FILE).exists():
+    if (state / DELIVERY_FILE).exists():
         with closing(DeliveryState(state)) as delivery:
             sinks = [name for name in delivery.totals() if name.partition("-")[0] == "store"]
     if options.store not in (None, "none") and not store_file(options):

@@ -20,7 +20,7 @@ class _Format(Struct):
     format: int
 
 
-class Manifest(_Format, rename="camel"):
+class BackupManifest(_Format, rename="camel"):
     finished_at: datetime
     not_covered: list[str]
     files: dict[str, str]
@@ -30,12 +30,12 @@ class Manifest(_Format, rename="camel"):
 def write_manifest(backup: Path, not_covered: list[str]) -> int:
     """Returns how many files there are, once all are on disk."""
     files = synced_hashes(backup)
-    manifest = Manifest(FORMAT, datetime.now(UTC), not_covered, files)
+    manifest = BackupManifest(FORMAT, datetime.now(UTC), not_covered, files)
     write_durably(str(backup / FILE_NAME), msgspec.json.encode(manifest))
     return len(files)
 
 
-def read_manifest(backup: Path) -> Manifest:
+def read_manifest(backup: Path) -> BackupManifest:
     path = backup / FILE_NAME
     if not path.is_file():
         raise RowlineError(f"{backup} is not a finished `rowline backup`: it has no {FILE_NAME}")
@@ -43,7 +43,7 @@ def read_manifest(backup: Path) -> Manifest:
         text = path.read_bytes()
         if (found := msgspec.json.decode(text, type=_Format).format) > FORMAT:
             raise newer_format(f"the backup {backup}", found, FORMAT)
-        return msgspec.json.decode(text, type=Manifest)
+        return msgspec.json.decode(text, type=BackupManifest)
     except msgspec.DecodeError as error:
         raise RowlineError(f"{path} is damaged ({error}); use another backup") from None
 

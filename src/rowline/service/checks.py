@@ -65,12 +65,12 @@ def rule(read: Rule | RowlineError, store_url: str | None) -> Checked:
         raise read
     if store_url == "none":
         raise RowlineError("rules need a store, and it is set to none")
-    told = f"notifies {', '.join(read.notify)}" if read.notify else "notifies no destination"
+    notifies = f"notifies {', '.join(read.notify)}" if read.notify else "notifies no destination"
     if not read.when:
-        return Checked(f"it is the ready-made {read.use}, and {told}")
+        return Checked(f"it is the ready-made {read.use}, and {notifies}")
     if refuse_bad_conditions(store_url or "sqlite:", [read]):
-        return Checked(f"its condition is valid, and it {told}")
-    return Checked(f"it {told}", "its condition, until rowline has made or upgraded the store")
+        return Checked(f"its condition is valid, and it {notifies}")
+    return Checked(f"it {notifies}", "its condition, until rowline has made or upgraded the store")
 
 
 def destination(read: Destination) -> Checked:

@@ -80,8 +80,8 @@ def _last_delivered(state: Path) -> list[str]:
 
     if not (state / FILE_NAME).exists():
         return []
-    with closing(DeliveryState(state)) as ledger:
-        return [key.hex() for sink in ledger.totals() for key in ledger.newest_digests(sink, 1)]
+    with closing(DeliveryState(state)) as delivery:
+        return [key.hex() for sink in delivery.totals() for key in delivery.newest_digests(sink, 1)]
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class _Query:
             self.outcome.set_result(outcome)
 
 
-class _Line:
+class _QueryQueue:
     """First come, first served. Only the event loop changes it."""
 
     def __init__(self) -> None:
@@ -100,7 +100,7 @@ class Queries:
     def __init__(self, timeout: float, registry: CollectorRegistry) -> None:
         """`timeout` is how many seconds a request may take, waiting and running together."""
         self.timeout = timeout
-        self._lines: dict[Kind, _Line] = {kind: _Line() for kind in get_args(Kind)}
+        self._lines: dict[Kind, _QueryQueue] = {kind: _QueryQueue() for kind in get_args(Kind)}
         self._stopping = asyncio.Event()
         self.metrics = _Metrics(registry)
         for kind, line in self._lines.items():

@@ -10,11 +10,11 @@ from rowline._core.filesystem import sync_folder
 from rowline._core.text import first_of
 from rowline.service import live_copy
 from rowline.service.backup import EVIDENCE, STATE, STORE, evidence_folder, stage_of, store_file
-from rowline.service.backup_manifest import Manifest, read_manifest, synced_hashes
+from rowline.service.backup_manifest import BackupManifest, read_manifest, synced_hashes
 from rowline.service.options import StateOptions
 
 
-def restore(backup: Path, options: StateOptions) -> Manifest:
+def restore(backup: Path, options: StateOptions) -> BackupManifest:
     """Nothing is overwritten, and nothing is put in place until all has been copied and checked."""
     manifest = read_manifest(backup)
     targets = _targets(manifest, options)
@@ -42,7 +42,7 @@ def restore(backup: Path, options: StateOptions) -> Manifest:
     return manifest
 
 
-def _targets(manifest: Manifest, options: StateOptions) -> dict[str, Path]:
+def _targets(manifest: BackupManifest, options: StateOptions) -> dict[str, Path]:
     places = {STATE: options.state, STORE: store_file(options), EVIDENCE: evidence_folder(options)}
     flags = {STORE: "--store sqlite:PATH", EVIDENCE: "--evidence DIR"}
     parts, targets = {name.partition("/")[0] for name in manifest.files}, {}
@@ -68,7 +68,7 @@ def _occupants(target: Path) -> list[Path]:
     return [each for each in (target, Path(f"{target}-wal")) if os.path.lexists(each)]
 
 
-def _checked_copy(backup: Path, part: str, scratch: Path, manifest: Manifest) -> Path:
+def _checked_copy(backup: Path, part: str, scratch: Path, manifest: BackupManifest) -> Path:
     source = backup / part
     for path in [source] if source.is_file() else live_copy.files_under(source):
         if str(name := path.relative_to(backup)) in manifest.files:

@@ -22,7 +22,7 @@ from rowline.store.horizon import pruned_before
 from rowline.store.queries import analysis, gaps, history, nodes, search, user_sql
 from rowline.store.queries.built_on import BuiltOn
 from rowline.store.queries.version_walk import VersionWalk, built_from
-from rowline.store.queries.walk import Position, Walk
+from rowline.store.queries.walk import Walk, WalkPosition
 from rowline.store.records import Commit, Details, Edge, Gap, Graph, Node, Reached, Rows, Run, Step
 from rowline.store.remote import RemoteStore
 from rowline.store.session import Session
@@ -329,11 +329,11 @@ def _table(session: Session, table: TableName, as_of: int | None = None) -> Node
     return search.find_table(session, table.id if isinstance(table, Node) else table, as_of)
 
 
-def _position(walk: Walk, table: TableName, column: str | None) -> Position:
+def _position(walk: Walk, table: TableName, column: str | None) -> WalkPosition:
     node = _table(walk.session, table, walk.as_of)
     if column is None:
-        return Position(node.id)
-    return Position(node.id, search.find_column(walk.session, node, column, walk.as_of))
+        return WalkPosition(node.id)
+    return WalkPosition(node.id, search.find_column(walk.session, node, column, walk.as_of))
 
 
 def _refuse_with_version(*options: object) -> None:

@@ -89,12 +89,12 @@ def main() -> None:
 
 
 def _answer(task: Task, frames: _Frames) -> bool:
-    from rowline.web.row_history import PATH, RowHistory
+    from rowline.web.row_history import PATH, PageRows
 
     tempfile.tempdir = os.environ["TMPDIR"] = task.folder
     resource.setrlimit(resource.RLIMIT_DATA, (task.memory, task.memory))
     logging.getLogger().addHandler(warnings := _Warnings())
-    question = msgspec.json.decode(task.question, type={**QUESTIONS, PATH: RowHistory}[task.path])
+    question = msgspec.json.decode(task.question, type={**QUESTIONS, PATH: PageRows}[task.path])
     settings = Settings(config=Path(task.config) if task.config else None)
     store, setup = Store(task.options["store"]), Setup(task.options, iter, settings, is_guest=True)
 

@@ -27,7 +27,7 @@ log = structlog.get_logger()
 _PROGRAM = "from rowline.web.answering import main; main()"
 
 
-class Line:
+class ProcessQueue:
     """The questions of one kind. A few run at once, and the others wait."""
 
     def __init__(self, kind: str, queries: Queries) -> None:

@@ -27,10 +27,10 @@ from rowline.store.records import Node
 from rowline.store.store import Store
 from rowline.web.answering import Task
 from rowline.web.guard import Guard
-from rowline.web.processes import Line
+from rowline.web.processes import ProcessQueue
 from rowline.web.readers import Reader
 from rowline.web.responses import Streaming, body_of, http_errors, json_response
-from rowline.web.row_history import PATH, RowHistory
+from rowline.web.row_history import PATH, PageRows
 
 _MAX_BODY_BYTES = 64 << 10
 _MAX_PEOPLE_BYTES = 16 << 20
@@ -65,11 +65,11 @@ def open_roots(given: Sequence[str], options: api.SourceOptions) -> Roots:
 class QuestionRoutes:
     def __init__(self, store: Store, guard: Guard, queries: Queries, lake: Lake) -> None:
         self._store, self._guard, self._queries, self._lake = store, guard, queries, lake
-        self._rows, self._sql = Line("trace", queries), Line("sql", queries)
+        self._rows, self._sql = ProcessQueue("trace", queries), ProcessQueue("sql", queries)
 
     def routes(self) -> list[Route]:
         # They are POSTs, so that the values being searched for stay out of URLs and proxy logs.
-        own: dict[str, type[Question]] = {**QUESTIONS, PATH: RowHistory}
+        own: dict[str, type[Question]] = {**QUESTIONS, PATH: PageRows}
         asked = (Route(x, Streaming(partial(self._ask, x, own[x])), methods=["POST"]) for x in own)
         return [Route(PATH, self._offers_rows), *asked]
 

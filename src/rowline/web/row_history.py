@@ -23,7 +23,7 @@ _SCHEMA = pa.schema(
 )
 
 
-class RowHistory(Question, kw_only=True, rename="camel"):
+class PageRows(Question, kw_only=True, rename="camel"):
     """A row's changes, or with `version` those of a commit."""
 
     table: str

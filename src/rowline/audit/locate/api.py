@@ -43,7 +43,7 @@ def erase(
 ) -> Erased:
     from rowline.audit import api
     from rowline.audit import erase as evidence
-    from rowline.audit.locate.evidence_search import traced
+    from rowline.audit.locate.evidence_search import trace_filters
 
     changes, problems, options = 0, list[str](), with_servers_state(options)
     if row_id or not options.get("where_file"):
@@ -62,7 +62,7 @@ def erase(
                 raise _no_state(str(api.state_folder(options)))
             sinks = [each for each in search.in_own_state() if each.kind == "sink"]
             for reached in search.tables.values():
-                for people in traced(reached.all_keys) if reached.has_evidence else ():
+                for people in trace_filters(reached.all_keys) if reached.has_evidence else ():
                     assert reached.audited
                     erasure = evidence.erase(
                         reached.audited, people.where, None, reached.audit_options, people.others
@@ -89,10 +89,10 @@ def _no_state(folder: str) -> RowlineError:
 def _hiding(where: Where | None) -> Iterator[None]:
     """An error may quote a value, or a path with it, and would put it in a log."""
     from rowline.audit.locate.keys import as_typed, given_values
-    from rowline.audit.locate.mentions import Mentions, Value
+    from rowline.audit.locate.mentions import Mentions, SoughtValue
 
     values = (as_typed(each).strip() for _, own in given_values(where) for each in own)
-    mentions = Mentions((Value(each, frozenset(), frozenset()),) for each in values if each)
+    mentions = Mentions((SoughtValue(each, frozenset(), frozenset()),) for each in values if each)
     try:
         yield
     except RowlineError as error:

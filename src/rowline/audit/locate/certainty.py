@@ -18,8 +18,8 @@ class Certainty(NamedTuple):
     basis: Basis
     reason: str = ""
 
-    def unless(self, doubt: str | None) -> "Certainty":
-        return Certainty(Basis.GUESSED, doubt) if doubt else self
+    def unless(self, uncertain_reason: str | None) -> "Certainty":
+        return Certainty(Basis.GUESSED, uncertain_reason) if uncertain_reason else self
 
 
 Certainties = Mapping[tuple[str, ...], Certainty]

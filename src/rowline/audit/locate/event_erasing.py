@@ -22,7 +22,7 @@ class EventEraser:
             return ERASED.encode()  # no sink would ever take it
         queries = queries_of(event)
         for text in dict.fromkeys(filter(self._mentions.in_text, texts_of(event))):
-            forms = self._forms(text, queries[text]) if text in queries else [ERASED]
+            forms = self._masked_versions(text, queries[text]) if text in queries else [ERASED]
             attempts = (with_texts(event, {text: each}.get) for each in forms)
             event = next((each for each in attempts if lineage_of(each) == lineage), event)
         return event
@@ -31,7 +31,7 @@ class EventEraser:
         """For JSON on which no lineage rests."""
         return with_texts(document, lambda text: ERASED if self._mentions.in_text(text) else None)
 
-    def _forms(self, query: str, dialect: str) -> Iterator[str]:
+    def _masked_versions(self, query: str, dialect: str) -> Iterator[str]:
         """All its literals go if they can, since the others may be the same person's."""
         # Statements that differed must still differ, by a mark that tells nothing of the value.
         mark = hashlib.blake2b(query.encode(errors="replace"), digest_size=6, key=self._salt)

@@ -15,7 +15,7 @@ from rowline.audit.history import AuditedTable, History
 from rowline.audit.locate.key_matching import KeyMatcher
 from rowline.audit.locate.keys import Keys, typed_keys
 from rowline.audit.locate.mentions import Mentions
-from rowline.audit.locate.places import Action, Place, Remedy, SearchedTable
+from rowline.audit.locate.places import Cleanup, Place, Remedy, SearchedTable
 from rowline.emitters.diff.unified_schema import UnifiedSchema
 from rowline.emitters.diff.values import field_at
 from rowline.emitters.files.batches import as_array
@@ -23,11 +23,11 @@ from rowline.emitters.protocol.change import Column, DataFile
 from rowline.evidence.reader import EvidenceReader
 from rowline.rows.images import SIDES
 
-_ERASE = Remedy.of(Action.ERASE)
-_PRUNE = Remedy.saying("A record of the chain cannot be changed; prune it once it is old enough.")
+_ERASE = Remedy.of(Cleanup.ERASE)
+_PRUNE = Remedy.manual("A record of the chain cannot be changed; prune it once it is old enough.")
 
 
-class Traced(NamedTuple):
+class TraceFilter(NamedTuple):
     """One trace for all the people of a key."""
 
     where: Where
@@ -35,11 +35,11 @@ class Traced(NamedTuple):
     """The rows that have one person's value in one column, and another's in the next."""
 
 
-def traced(keys: Keys) -> Iterator[Traced]:
+def trace_filters(keys: Keys) -> Iterator[TraceFilter]:
     for names, people in keys.items():
         where = {name: sorted({each[n] for each in people}) for n, name in enumerate(names)}
         can_mix = len(names) > 1 and len(people) > 1
-        yield Traced(where, partial(_mixed_rows, {names: people}) if can_mix else None)
+        yield TraceFilter(where, partial(_mixed_rows, {names: people}) if can_mix else None)
 
 
 def _mixed_rows(keys: Keys, history: History, records: pa.Table) -> pa.Array:
@@ -73,7 +73,7 @@ def evidence_places(
             positions[location] |= _with_keys(evidence, location, columns, keys, problems)
         with_value = {location for location, own in positions.items() if own}
         # A change may have been captured without the columns by which the person is known.
-        for where, others in traced(keys) if positions else ():
+        for where, others in trace_filters(keys) if positions else ():
             found = CapturedChanges(audited, where, None, options, others)
             problems |= dict.fromkeys(found.problems)
             for (location, _), own in found.positions.items():

@@ -32,7 +32,7 @@ _PUFFIN = b"PFA1"
 
 
 @dataclass
-class Found:
+class FileMatches:
     rows: dict[str, dict[StoredKey, BitMap64]] = field(default_factory=dict)
     """By file."""
     unreadable: dict[str, str] = field(default_factory=dict)
@@ -104,7 +104,7 @@ class FileSearch:
         elif start and start != _PUFFIN:
             self._other.append(location)
 
-    def rows(self, keys: Keys) -> Found:
+    def rows(self, keys: Keys) -> FileMatches:
         typed = typed_keys(self._columns, keys)
         usual = [x for key in typed for x in KeyMatcher.all_of(key, self._columns, self._schemas)]
         of_orphans = [*usual, *(KeyMatcher.by_name(key, self._columns) for key in typed)]
@@ -116,13 +116,13 @@ class FileSearch:
         ]
         gone = {file.location for file, _ in work if not self.exists(file.location)}
         work = [each for each in work if each[0].location not in gone]
-        found = Found(unreadable=dict(self._unreadable), gone=gone, opened=len(work))
+        found = FileMatches(unreadable=dict(self._unreadable), gone=gone, opened=len(work))
         threads = thread_count([file for file, _ in work])
         for _ in cores.in_order(partial(self._search, found), work, threads):
             pass
         return found
 
-    def _search(self, found: Found, work: tuple[DataFile, list[KeyMatcher]]) -> None:
+    def _search(self, found: FileMatches, work: tuple[DataFile, list[KeyMatcher]]) -> None:
         (file, matchers), failures = work, defaultdict(list)
         for matcher in matchers:
             # A column that was retyped under its name can be read in only one of its types.
@@ -141,7 +141,7 @@ class FileSearch:
         if reasons := [own[0] for own in failures.values() if all(own)]:
             found.unreadable[file.location] = reasons[0]
 
-    def other_files_with(self, mentions: Mentions, found: Found) -> Iterator[str]:
+    def other_files_with(self, mentions: Mentions, found: FileMatches) -> Iterator[str]:
         """By their names, or as text if they are no data files. Any other kind is unreadable."""
         orphans = sorted(x for x in self._listed if self.is_orphan(x) and x not in found.rows)
         yield from (named := [x for x in orphans if mentions.in_text(f"/{basename(x)}")])

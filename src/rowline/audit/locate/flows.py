@@ -22,26 +22,26 @@ Columns = set[str | None]
 """None stands for any column."""
 
 
-class Route(NamedTuple):
+class KeyMapping(NamedTuple):
     """The columns of a key in the source and in the target."""
 
     source: tuple[str, ...]
     target: tuple[str, ...]
-    doubt: str | None = None
+    uncertain_reason: str | None = None
     """Why a row that has the key may be somebody else's."""
 
 
 @dataclass
-class Flow:
+class KeyFlow:
     """What one job carries to one target."""
 
     target: Node
     keys: Keys = field(default_factory=dict)
     columns: Columns = field(default_factory=set)
     """Those that may hold something of the person's, and have no value to search for."""
-    doubt: str | None = None
+    incomplete_reason: str | None = None
     """Why a search for the keys may not find all of the person's rows."""
-    routes: list[Route] = field(default_factory=list)
+    mappings: list[KeyMapping] = field(default_factory=list)
     is_clone: bool = False
 
 
@@ -50,14 +50,16 @@ class FlowFinder:
         self._store, self._database = store, database
         self._copies = cache(self._copied_columns)
 
-    def clones(self, source: Node, keys: Keys) -> Iterator[Flow]:
+    def clones(self, source: Node, keys: Keys) -> Iterator[KeyFlow]:
         edges = self._store.downstream(source, depth=1)
         for target in {each.target for each in edges if not each.job and each.target}:
             with self._database.reading() as session:
                 if target.id != source.id and origins.was_cloned_into(session, target.id):
-                    yield Flow(target, keys, routes=[Route(x, x) for x in keys], is_clone=True)
+                    yield KeyFlow(
+                        target, keys, mappings=[KeyMapping(x, x) for x in keys], is_clone=True
+                    )
 
-    def flows(self, source: Node, keys: Keys, others: Columns) -> Iterator[Flow]:
+    def flows(self, source: Node, keys: Keys, others: Columns) -> Iterator[KeyFlow]:
         """`others` are the source's further columns with something of the person's."""
         clones = {each.target.id: each for each in self.clones(source, keys)}
         by_job: dict[tuple[Node, Node | None], dict[str | None, list[Edge]]] = defaultdict(dict)
@@ -89,8 +91,8 @@ class FlowFinder:
         keys: Keys,
         others: Columns,
         edges: dict[str | None, list[Edge]],
-    ) -> Flow:
-        flow, followed = Flow(target), set[Edge]()
+    ) -> KeyFlow:
+        flow, followed = KeyFlow(target), set[Edge]()
         for names, people in keys.items():
             choices = ([x for x in edges.get(name, ()) if _has_column(x, name)] for name in names)
             for own in product(*choices):
@@ -101,14 +103,14 @@ class FlowFinder:
                 if sought := {x for x in people if is_likely or any(map(is_distinctive, x))}:
                     named = tuple(str(each.target_column) for each in own)
                     flow.keys = merged(flow.keys, {named: sought})
-                    doubts = self._doubts(source, target, named, are_copies)
-                    flow.routes.append(Route(names, named, next(doubts, None)))
+                    reasons = self._uncertain_reasons(source, target, named, are_copies)
+                    flow.mappings.append(KeyMapping(names, named, next(reasons, None)))
         rest = [(name, x) for name, own in edges.items() for x in own if x not in followed]
         flow.columns = {edge.target_column for _, edge in rest}
-        flow.doubt = None if followed else _doubt(source, others, *rest[0])
+        flow.incomplete_reason = None if followed else _incomplete_reason(source, others, *rest[0])
         return flow
 
-    def _doubts(
+    def _uncertain_reasons(
         self, source: Node, target: Node, columns: Collection[str], are_copies: bool
     ) -> Iterator[str]:
         for column in columns:
@@ -160,7 +162,7 @@ def _has_column(edge: Edge, name: str | None) -> bool:
     return is_own and bool(edge.target_column) and edge.transformation != "masked"
 
 
-def _doubt(source: Node, others: Columns, name: str | None, edge: Edge) -> str:
+def _incomplete_reason(source: Node, others: Columns, name: str | None, edge: Edge) -> str:
     if not (name and edge.target_column):
         return f"it is built from {source.name}, and no column lineage says with which columns"
     origin = f"its column {edge.target_column} comes from {name} of {source.name}"

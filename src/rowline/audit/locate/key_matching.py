@@ -15,7 +15,7 @@ from pyroaring import BitMap64
 
 from rowline._core.errors import UnknowableError
 from rowline.audit.locate.keys import TypedKey, as_typed
-from rowline.audit.locate.mentions import Value
+from rowline.audit.locate.mentions import SoughtValue
 from rowline.emitters.diff.unified_schema import ColumnPath, ReadSchema, UnifiedSchema, column_at
 from rowline.emitters.files import bitmaps
 from rowline.emitters.files.conform import constant
@@ -120,7 +120,7 @@ class KeyMatcher:
         is_text = len(arrays) == 1 and self.leaves[0].value_type == "string"
         sought = sorted(self._conditions[0].values.to_pylist()) if is_text else []
         for owner, row, whole in zip(owners, rows, is_whole, strict=True):
-            if whole or (sought and _is_start(row[0], sought)):
+            if whole or (sought and _is_truncated_value(row[0], sought)):
                 yield owner, bool(whole)
 
 
@@ -134,7 +134,7 @@ def as_mentioned(
     columns: UnifiedSchema,
     schemas: Sequence[ReadSchema],
     tables: frozenset[str],
-) -> Iterator[tuple[Value, ...]]:
+) -> Iterator[tuple[SoughtValue, ...]]:
     """The people as a text might spell them: as they were typed, and as they are stored."""
     names = [
         frozenset([path[-1], *(x[0][-1] for s in schemas if (x := columns.paths_in(s, [path])))])
@@ -147,7 +147,9 @@ def as_mentioned(
 
     people = [*typed, *(x for each in key.people or [key.conditions] for x in stored(each))]
     for person in people:
-        yield tuple(Value(x.strip(), own, tables) for x, own in zip(person, names, strict=True))
+        yield tuple(
+            SoughtValue(x.strip(), own, tables) for x, own in zip(person, names, strict=True)
+        )
 
 
 def _meets(conditions: Sequence[Condition], arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
@@ -188,7 +190,7 @@ def _as_array(values: Sequence[Any], column: Column, kind: pa.DataType) -> pa.Ar
     return pa.array([scalars.get(each) for each in values], kind)
 
 
-def _is_start(bound: object, sought: Sequence[str]) -> bool:
+def _is_truncated_value(bound: object, sought: Sequence[str]) -> bool:
     stem = bound.rstrip(TIE_BREAKERS)[:-1] if isinstance(bound, str) else ""
     following = (
         sought[(at := bisect_left(sought, stem)) : at + 1] if len(stem) >= _SHORTEST_CUT else ()

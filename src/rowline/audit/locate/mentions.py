@@ -38,7 +38,7 @@ _VALUES = re.compile(r"\bvalues\b")
 _IN_PATH = re.compile(r"""/[^\s'"]*$""")
 
 
-class Value(NamedTuple):
+class SoughtValue(NamedTuple):
     text: str
     columns: frozenset[str]
     """Each name that its column has had."""
@@ -47,7 +47,9 @@ class Value(NamedTuple):
 
 
 class Mentions:
-    def __init__(self, people: Iterable[tuple[Value, ...]], *, in_own_log: bool = False) -> None:
+    def __init__(
+        self, people: Iterable[tuple[SoughtValue, ...]], *, in_own_log: bool = False
+    ) -> None:
         """A person with several values is mentioned only by a text that has them all.
 
         A predicate `in_own_log` need not name the table.
@@ -56,7 +58,7 @@ class Mentions:
         self._people = {tuple(x._replace(text=_plain(x.text)) for x in each) for each in people}
         words = {each: _WORD.findall(" ".join(x.text for x in each)) for each in self._people}
         counts = Counter(word for own in words.values() for word in own)
-        self._by_word: dict[str, list[tuple[Value, ...]]] = defaultdict(list)
+        self._by_word: dict[str, list[tuple[SoughtValue, ...]]] = defaultdict(list)
         for person, own in words.items():
             self._by_word[min(own, key=lambda x: (counts[x], -len(x)), default="")].append(person)
 
@@ -70,12 +72,14 @@ class Mentions:
         return any(map(self._in_any_part, parts))
 
     def _in_any_part(self, text: str) -> bool:
-        return any(map(self._in_plain, _readings(text)))
+        return any(map(self._in_plain, _decodings(text)))
 
     def values_in(self, text: str) -> set[str]:
         """The values that stand in the text as words, whatever is around them."""
-        pairs = ((plain, x) for plain in _readings(_content(text)) for x in self._candidates(plain))
-        return {x.text for plain, person in pairs for x in person if _places(x.text, plain)}
+        pairs = (
+            (plain, x) for plain in _decodings(_content(text)) for x in self._candidates(plain)
+        )
+        return {x.text for plain, person in pairs for x in person if _word_offsets(x.text, plain)}
 
     def hide(self, text: str) -> str:
         """For a path or a message that is to be kept."""
@@ -87,17 +91,17 @@ class Mentions:
         return self._hidden(stem, is_name=True) + extension
 
     def _hidden(self, text: str, *, is_name: bool = False) -> str:
-        for plain in reversed(_readings(text)):
+        for plain in reversed(_decodings(text)):
             hidden = plain
             for value in sorted(self.values_in(plain), key=len, reverse=True):
-                for start in reversed(_places(value, hidden)):
+                for start in reversed(_word_offsets(value, hidden)):
                     if is_name or is_distinctive(value) or hidden[start - 1 : start] in ("=", "'"):
                         hidden = hidden[:start] + HIDDEN + hidden[start + len(value) :]
             if hidden != plain:
                 return hidden
         return text
 
-    def _candidates(self, plain: str) -> Iterable[tuple[Value, ...]]:
+    def _candidates(self, plain: str) -> Iterable[tuple[SoughtValue, ...]]:
         if len(self._people) <= _FEW_PEOPLE:
             return (each for each in self._people if each[0].text in plain)
         words = self._by_word.keys() & {"", *_WORD.findall(plain)}
@@ -106,9 +110,9 @@ class Mentions:
     def _in_plain(self, plain: str) -> bool:
         context = cache(partial(_Context.of, plain, in_own_log=self._in_own_log))
 
-        def has(value: Value) -> bool:
+        def has(value: SoughtValue) -> bool:
             if is_distinctive(value.text):
-                return bool(_places(value.text, plain))
+                return bool(_word_offsets(value.text, plain))
             return bool(context(value.columns, value.tables).has(value.text))
 
         return any(all(map(has, person)) for person in self._candidates(plain))
@@ -153,7 +157,9 @@ class _Context(NamedTuple):
     def has(self, value: str) -> bool:
         is_single = (x for x in self.starts if self.text.startswith(value, x))
         return any(_is_whole(self.text, x, x + len(value)) for x in is_single) or any(
-            _is_whole(own, x, x + len(value)) for own in self.lists for x in _places(value, own)
+            _is_whole(own, x, x + len(value))
+            for own in self.lists
+            for x in _word_offsets(value, own)
         )
 
 
@@ -168,13 +174,15 @@ def _is_whole(text: str, start: int, end: int) -> bool:
     return not (re.match(r"[\w.:#@-]", before) or re.match(r"(?!l\b)\w|[.:@-]\w", after))
 
 
-def _places(value: str, text: str) -> list[int]:
+def _word_offsets(value: str, text: str) -> list[int]:
     """Where it stands with no letter or digit joined to it."""
     found, start = [], text.find(value)
     while start >= 0:
         end = start + len(value)
         ends = (text[start - 1 : start], value[0]), (value[-1], text[end : end + 1])
-        if not (any(starmap(_joins, ends)) or ("@" in value and _is_longer(text, start, end))):
+        if not (
+            any(starmap(_joins, ends)) or ("@" in value and _is_in_longer_address(text, start, end))
+        ):
             found.append(start)
         start = text.find(value, end)
     return found
@@ -185,7 +193,7 @@ def _joins(one: str, other: str) -> bool:
     return len(pair) == 2 and pair.isascii() and (pair.isalpha() or pair.isdigit())
 
 
-def _is_longer(text: str, start: int, end: int) -> bool:
+def _is_in_longer_address(text: str, start: int, end: int) -> bool:
     """Whether it is part of another address. In a path, a prefix or an extension is likelier."""
     before, after = text[max(0, start - 200) : start], text[end : end + 2]
     goes_on = re.fullmatch(r"[a-z0-9][._+-]", before[-2:]) or re.match(r"[.-][a-z0-9]", after)
@@ -196,7 +204,7 @@ def _content(text: str) -> str:
     return STRUCTURE.sub(" ", text)
 
 
-def _readings(text: str) -> list[str]:
+def _decodings(text: str) -> list[str]:
     """A percent sign may start an escape, as in a path, or may be LIKE's."""
     return [_plain(text), *([_plain(unquote_plus(text))] if "%" in text else [])]
 

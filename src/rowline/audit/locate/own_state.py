@@ -13,8 +13,8 @@ from rowline._core.worker import Worker
 from rowline.audit.locate import raw_search
 from rowline.audit.locate.event_erasing import ERASED, EventEraser
 from rowline.audit.locate.mentions import Mentions
-from rowline.audit.locate.places import Action, Kind, Place, Remedy, SearchedTable
-from rowline.collector.delivery import state as ledger
+from rowline.audit.locate.places import Cleanup, Kind, Place, Remedy, SearchedTable
+from rowline.collector.delivery import state as delivery_state
 from rowline.collector.delivery.outboxes import outbox_folders
 from rowline.collector.delivery.state import DeadLetter, DeliveryState, Outcomes
 from rowline.collector.queues import READ_EVENTS, embedded
@@ -24,16 +24,16 @@ from rowline.store import erasure
 from rowline.store.database import Database
 from rowline.store.kept_events import KeptEvent, all_kept_events
 
-_ERASE = Remedy.of(Action.ERASE)
+_ERASE = Remedy.of(Cleanup.ERASE)
 _IN_LINEAGE = "lineage rests on it, as in the name of a table, a job or a user"
-_PRUNE = Remedy.saying(
+_PRUNE = Remedy.manual(
     "Rename the table or the job. `prune` keeps the latest run of each name, so only a new store "
     "is rid of the old one."
 )
 _DELETED = "in a free page, or in the write-ahead log"
 
 
-class _Held(NamedTuple):
+class _MatchingEvents(NamedTuple):
     """The events in one file that mention somebody."""
 
     file: str
@@ -62,7 +62,7 @@ class OwnState:
         return [*stores, *(f"The queue and the dead letters in {each}" for each in queues)]
 
     def places(self, table: SearchedTable) -> Iterator[Place]:
-        held = [each for each in self._held() if each.events]
+        held = [each for each in self._matching_events() if each.events]
         for file, kind, events, _, reason in held:
             stays = any(self._mentions.in_json(self._eraser.erased(x)) for x in events)
             remedy = Remedy.of_all([_ERASE, _PRUNE]) if stays else _ERASE
@@ -83,7 +83,7 @@ class OwnState:
                 queue.replace(position, new := self._eraser.erased(event))
                 count += new != event
             queue.compact()
-        for _, own in self._ledgers():
+        for _, own in self._delivery_states():
             for letter, event in self._in_dead_letters(own):
                 reason = ERASED if self._mentions.in_text(letter.reason) else letter.reason
                 new = self._eraser.erased(event) if self._mentions.in_json(event) else event
@@ -104,28 +104,32 @@ class OwnState:
             count += len(changed)
         return count
 
-    def _held(self) -> Iterator[_Held]:
+    def _matching_events(self) -> Iterator[_MatchingEvents]:
         if self._store:
             kept = self._in_store()
             file, keys = (
                 str(self._store.path or self._store.name),
                 [bytes.fromhex(x.digest) for x in kept],
             )
-            yield _Held(file, "store", [each.body for each in kept], keys, "in events")
+            yield _MatchingEvents(file, "store", [each.body for each in kept], keys, "in events")
         for queue in self._queues():
             events = [event for _, event in self._in_queue(queue)]
-            yield _Held(str(queue.file), "queue", events, list(map(digest, events)), "in events")
-        for path, own in self._ledgers():
+            yield _MatchingEvents(
+                str(queue.file), "queue", events, list(map(digest, events)), "in events"
+            )
+        for path, own in self._delivery_states():
             events = [event for _, event in self._in_dead_letters(own)]
-            yield _Held(str(path), "queue", events, list(map(digest, events)), "in dead letters")
+            yield _MatchingEvents(
+                str(path), "queue", events, list(map(digest, events)), "in dead letters"
+            )
 
     def _queues(self) -> Iterator[EmbeddedQueue]:
         for folder in (x for x in self.folders if (x / embedded.FILE_NAME).exists()):
             with closing(EmbeddedQueue(folder, 0)) as queue:
                 yield queue
 
-    def _ledgers(self) -> Iterator[tuple[Path, DeliveryState]]:
-        for file in filter(Path.exists, (each / ledger.FILE_NAME for each in self.folders)):
+    def _delivery_states(self) -> Iterator[tuple[Path, DeliveryState]]:
+        for file in filter(Path.exists, (each / delivery_state.FILE_NAME for each in self.folders)):
             with closing(DeliveryState(file.parent)) as own:
                 yield file, own
 
@@ -161,24 +165,26 @@ class OwnState:
             call = worker.call(raw_search.files_with, self._mentions, files)
             for file in call.results(time.monotonic() + threading.TIMEOUT_MAX / 2):
                 name = file.name.removesuffix("-wal")
-                if name in (own, embedded.FILE_NAME, ledger.FILE_NAME):
+                if name in (own, embedded.FILE_NAME, delivery_state.FILE_NAME):
                     kind: Kind = "store" if name == own else "queue"
                     yield Place(table, kind, str(file), _ERASE, None, _DELETED)
                 else:
-                    remedy = Remedy.saying(f"`erase` does not rewrite {file}; delete it by hand.")
+                    remedy = Remedy.manual(f"`erase` does not rewrite {file}; delete it by hand.")
                     yield Place(table, "store", str(file), remedy)
 
     def _sinks(self, table: SearchedTable, digests: list[bytes]) -> Iterator[Place]:
-        counts, forgetful = Counter[str](), set[str]()
+        counts, past_digest_limit = Counter[str](), set[str]()
         parts = [digests[n : n + READ_EVENTS] for n in range(0, len(digests), READ_EVENTS)]
-        for _, own in self._ledgers() if digests else ():
+        for _, own in self._delivery_states() if digests else ():
             for sink, totals in own.totals().items():
                 if not self._is_own_store(sink):
                     counts[sink] += sum(len(own.seen(sink, each)) for each in parts)
-                    forgetful.update([sink] * (totals.delivered > ledger.REMEMBERED_EVENTS))
-        for sink in sorted({*+counts, *forgetful}):
+                    past_digest_limit.update(
+                        [sink] * (totals.delivered > delivery_state.REMEMBERED_EVENTS)
+                    )
+        for sink in sorted({*+counts, *past_digest_limit}):
             reason = f"events with the value {'were' if counts[sink] else 'may have been'} sent"
-            remedy = Remedy.saying(f"Have the value removed from the events that {sink} keeps.")
+            remedy = Remedy.manual(f"Have the value removed from the events that {sink} keeps.")
             yield Place(table, "sink", None, remedy, counts[sink] or None, f"{reason} to {sink}")
 
     def _is_own_store(self, sink: str) -> bool:

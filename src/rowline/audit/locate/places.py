@@ -24,7 +24,7 @@ Kind = Literal[
 ]
 
 
-class Action(Enum):
+class Cleanup(Enum):
     PURGE = auto()
     """Rewrite the files that have deleted rows."""
     REWRITE = auto()
@@ -39,7 +39,7 @@ class Action(Enum):
 
 @dataclass(frozen=True)
 class Remedy:
-    actions: frozenset[Action] = frozenset()
+    actions: frozenset[Cleanup] = frozenset()
     rows_of: frozenset[StoredKey] = frozenset()
     """Whose live rows to delete."""
     refs: frozenset[Ref] = frozenset()
@@ -47,11 +47,11 @@ class Remedy:
     """What no statement does, as sentences."""
 
     @classmethod
-    def of(cls, *actions: Action) -> "Remedy":
+    def of(cls, *actions: Cleanup) -> "Remedy":
         return cls(frozenset(actions))
 
     @classmethod
-    def saying(cls, sentence: str) -> "Remedy":
+    def manual(cls, sentence: str) -> "Remedy":
         return cls(by_hand=frozenset([sentence]))
 
     @classmethod

@@ -12,11 +12,11 @@ from rowline.audit.history import AuditedTable, History
 from rowline.audit.locate import certainty
 from rowline.audit.locate.certainty import Basis, Certainty
 from rowline.audit.locate.evidence_search import evidence_places, has_captured_values
-from rowline.audit.locate.file_search import Found
-from rowline.audit.locate.flows import Columns, Flow
+from rowline.audit.locate.file_search import FileMatches
+from rowline.audit.locate.flows import Columns, KeyFlow
 from rowline.audit.locate.key_matching import as_mentioned, paths_of
 from rowline.audit.locate.keys import Keys, merged, typed_keys
-from rowline.audit.locate.mentions import Mentions, Value
+from rowline.audit.locate.mentions import Mentions, SoughtValue
 from rowline.audit.locate.options import LocateOptions
 from rowline.audit.locate.places import Place, Remedy, SearchedTable
 from rowline.audit.locate.table_search import TableSearch
@@ -43,8 +43,8 @@ class ReachedTable:
         self.audited: AuditedTable | None = None
         self.files: TableSearch | None = None
         self.columns = UnifiedSchema([])
-        self.found = Found()
-        self._doubts: dict[str, None] = {}
+        self.found = FileMatches()
+        self._incomplete_reasons: dict[str, None] = {}
         self._failure: str | None = None
 
     @property
@@ -73,11 +73,11 @@ class ReachedTable:
             has_captured_values(audited.evidence),
         )
 
-    def give(self, keys: Keys) -> None:
+    def set_given_keys(self, keys: Keys) -> None:
         self._given_in_file = keys if self._options.get("where_file") else {}
         self._add(keys, ((names, Certainty(Basis.GIVEN)) for names in keys))
 
-    def lie_in(self, outer: "ReachedTable") -> bool:
+    def inherit_keys(self, outer: "ReachedTable") -> bool:
         """Returns whether there is more to search for."""
         guess = Certainty(
             Basis.GUESSED, f"only a column's name links them to {outer.searched.name}"
@@ -95,9 +95,11 @@ class ReachedTable:
         tagged = Certainty(Basis.TAGGED, f"{reason}, which somebody else may have had")
         return self._certainties.get(names, tagged)
 
-    def receive(self, flow: Flow, source: "ReachedTable") -> bool:
+    def receive(self, flow: KeyFlow, source: "ReachedTable") -> bool:
         """Returns whether there is more to follow from here."""
-        self._doubts |= dict.fromkeys([flow.doubt] if flow.doubt else [])
+        self._incomplete_reasons |= dict.fromkeys(
+            [flow.incomplete_reason] if flow.incomplete_reason else []
+        )
         if flow.is_clone:
             roots = [*as_list(source._options.get("allow_root")), str(source.searched.path)]
             self._options["allow_root"] = [*as_list(self._options.get("allow_root")), *roots]
@@ -107,8 +109,11 @@ class ReachedTable:
             )
         has_new_columns = not flow.columns <= self.other_columns
         self.other_columns |= flow.columns
-        routes = ((x.target, source._certainty(x.source).unless(x.doubt)) for x in flow.routes)
-        return self._add(flow.keys, routes) or has_new_columns
+        certainties = (
+            (x.target, source._certainty(x.source).unless(x.uncertain_reason))
+            for x in flow.mappings
+        )
+        return self._add(flow.keys, certainties) or has_new_columns
 
     def search(self, tagged: set[str]) -> None:
         """Find the person's rows, and their values in the tagged columns."""
@@ -123,7 +128,7 @@ class ReachedTable:
         known = {names[0].lower() for names in self.keys if len(names) == 1}
         self._tagged_keys = {}
         for name in sorted(each for each in tagged if self.keys and each.lower() not in known):
-            own, is_complete = self._own_values(name)
+            own, is_complete = self._unique_values(name)
             self._tagged_keys |= {(name,): {(each,) for each in own}} if own else {}
             self.other_columns.update([] if is_complete else [name])
         self.searched.erase_commands = list(self._erase_commands())
@@ -142,7 +147,7 @@ class ReachedTable:
                     "it is no Delta or Iceberg table, so rowline cannot search it"
                 ) from None
 
-    def _own_values(self, name: str) -> tuple[set[str], bool]:
+    def _unique_values(self, name: str) -> tuple[set[str], bool]:
         """The person's values that no other row has, and whether those are all of theirs."""
         with suppress(RowlineError):  # as for a list, which is no key
             if self.files and (rows := self.found.positions()) and not self.found.unreadable:
@@ -156,7 +161,7 @@ class ReachedTable:
                 return own, own == values
         return set(), False
 
-    def people(self) -> Iterator[tuple[Value, ...]]:
+    def people(self) -> Iterator[tuple[SoughtValue, ...]]:
         spellings = (self.searched.name, self.searched.path or "", self.searched.sql_name or "")
         tables = frozenset(
             x.rstrip("`").replace("`", "/").replace(".", "/").rpartition("/")[2] for x in spellings
@@ -167,7 +172,8 @@ class ReachedTable:
             except RowlineError:  # a table that could not be searched
                 columns = [frozenset([each.rpartition(".")[2]]) for each in names]
                 yield from (
-                    tuple(Value(*x, tables) for x in zip(p, columns, strict=True)) for p in people
+                    tuple(SoughtValue(*x, tables) for x in zip(p, columns, strict=True))
+                    for p in people
                 )
             else:
                 schemas = self.files.schemas if self.files else []
@@ -187,13 +193,13 @@ class ReachedTable:
         if reason := self._failure:
             columns = " or ".join(" and ".join(names) for names in self.keys)
             yield self.unreadable(reason, f"{ask}, by {columns}.")
-        elif self._doubts:
-            yield self.unreadable("; ".join(self._doubts), f"{ask}, or build it again.")
+        elif self._incomplete_reasons:
+            yield self.unreadable("; ".join(self._incomplete_reasons), f"{ask}, or build it again.")
 
     def _note_certainties(self) -> None:
-        doubts, table = certainty.unsure(self._certainties), self.searched
-        typed = (x for x in typed_keys(self.columns, self.keys) if x.names in doubts)
-        table.unsure = {tuple(paths_of(each)): doubts[each.names] for each in typed}
+        reasons, table = certainty.unsure(self._certainties), self.searched
+        typed = (x for x in typed_keys(self.columns, self.keys) if x.names in reasons)
+        table.unsure = {tuple(paths_of(each)): reasons[each.names] for each in typed}
         table.warnings += certainty.warnings(table.name, self._certainties)
 
     def evidence_places(self, mentions: Mentions) -> Iterator[Place]:
@@ -202,7 +208,7 @@ class ReachedTable:
             yield from evidence_places(*own, mentions, self.audit_options)
 
     def unreadable(self, reason: str, advice: str) -> Place:
-        return Place(self.searched, "unreadable", None, Remedy.saying(advice), None, reason)
+        return Place(self.searched, "unreadable", None, Remedy.manual(advice), None, reason)
 
     def _erase_commands(self) -> Iterator[str]:
         """They name the values that were found too, which will be gone from the table by then."""

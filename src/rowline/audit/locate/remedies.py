@@ -13,7 +13,7 @@ from typing import Any
 from rowline._core.text import printable
 from rowline.audit.locate.key_matching import StoredKey
 from rowline.audit.locate.mentions import HIDDEN
-from rowline.audit.locate.places import Action, Place, Remedy, SearchedTable
+from rowline.audit.locate.places import Cleanup, Place, Remedy, SearchedTable
 from rowline.emitters.protocol.change import Column
 from rowline.emitters.protocol.emitter import sql_name
 
@@ -57,30 +57,30 @@ def script(
 def _steps(
     table: SearchedTable, remedy: Remedy, hides_values: bool, names_people: bool
 ) -> Iterator[_Step]:
-    if remedy.actions - {Action.ERASE}:
+    if remedy.actions - {Cleanup.ERASE}:
         yield from ((_Stage.DELETE, _comment(each)) for each in table.warnings)
     yield from ((_Stage.DELETE, each) for each in _deletes(table, remedy.rows_of, hides_values))
     yield from (_iceberg if table.format == "iceberg" else _delta)(table, remedy)
     yield from ((_Stage.BY_HAND, _comment(each)) for each in sorted(remedy.by_hand))
     commands = table.erase_commands if names_people and not hides_values else ["rowline erase"]
-    if table.has_captured_values and Action.VACUUM in remedy.actions:
+    if table.has_captured_values and Cleanup.VACUUM in remedy.actions:
         # The table's old files tell which captured changes are the person's.
         first = "Once the watcher has caught up, and before the old files go, run:"
         yield from ((_Stage.ERASE_CAPTURED, _comment(f"{first} {each}")) for each in commands)
     # Spark reports the DELETE to rowline, with the value in its SQL.
-    if remedy.rows_of or Action.ERASE in remedy.actions:
+    if remedy.rows_of or Cleanup.ERASE in remedy.actions:
         yield from ((_Stage.ERASE, _comment(f"Run: {each}")) for each in commands)
 
 
 def _deletes(table: SearchedTable, keys: Iterable[StoredKey], hides_values: bool) -> list[str]:
     """One that may take somebody else's rows is a comment."""
-    by_doubt, lines = defaultdict(list), []
+    by_reason, lines = defaultdict(list), []
     for key in keys:
-        by_doubt[table.unsure.get(key.paths, "")].append(key)
-    for doubt, own in sorted(by_doubt.items()):
+        by_reason[table.unsure.get(key.paths, "")].append(key)
+    for reason, own in sorted(by_reason.items()):
         delete = f"DELETE FROM {table.sql_name} WHERE {_condition(own, hides_values)};"
-        check = f"Check that these rows are the person's, since {doubt}. If so, run: {delete}"
-        lines.append(_comment(check) if doubt else delete)
+        check = f"Check that these rows are the person's, since {reason}. If so, run: {delete}"
+        lines.append(_comment(check) if reason else delete)
     is_locked = lines and str(table.properties.get("delta.appendOnly")).lower() == "true"
     unlocked = {"delta.appendOnly": "false"} if is_locked else {}
     return [*_set(table, unlocked), *lines, *_restore(table, unlocked)]
@@ -94,15 +94,15 @@ def _unless_it_has_tables(table: SearchedTable, statement: str) -> str:
 
 def _delta(table: SearchedTable, remedy: Remedy) -> Iterator[_Step]:
     actions, name = remedy.actions, table.sql_name
-    if actions & {Action.PURGE, Action.REWRITE}:
+    if actions & {Cleanup.PURGE, Cleanup.REWRITE}:
         yield _Stage.REWRITE, f"REORG TABLE {name} APPLY (PURGE);"
     # A checkpoint keeps a removed file's path and statistics for this long too.
     short = {"delta.deletedFileRetentionDuration": _NO_TIME}
-    if actions & {Action.VACUUM, Action.REMOVE_ORPHANS}:
+    if actions & {Cleanup.VACUUM, Cleanup.REMOVE_ORPHANS}:
         vacuum = _unless_it_has_tables(table, f"VACUUM {name};")
         own = [_VACUUM_WARNING, *_set(table, short), vacuum, *_restore(table, short)]
         yield from ((_Stage.VACUUM, each) for each in own)
-    if Action.CLEAN_LOG in actions:
+    if Cleanup.CLEAN_LOG in actions:
         short |= {"delta.logRetentionDuration": _NO_TIME, "delta.checkpointInterval": "1"}
         checkpoint = [*_set(table, short), *_restore(table, short)]
         yield _Stage.WAIT, _WAIT
@@ -121,22 +121,22 @@ def _iceberg(table: SearchedTable, remedy: Remedy) -> Iterator[_Step]:
         if ref.kind != "staged snapshot":
             drop = f"ALTER TABLE {name} DROP {ref.kind.upper()} {sql_name([ref.name])};"
             yield _Stage.DELETE, drop
-    if actions & {Action.PURGE, Action.REWRITE}:
+    if actions & {Cleanup.PURGE, Cleanup.REWRITE}:
         files = "'delete-file-threshold', '1'"
-        files = "'rewrite-all', 'true'" if Action.REWRITE in actions else files
+        files = "'rewrite-all', 'true'" if Cleanup.REWRITE in actions else files
         options = f"options => map({files}, 'remove-dangling-deletes', 'true')"
         yield _Stage.REWRITE, call("rewrite_data_files", options)
-    if actions & {Action.CLEAN_LOG, Action.CLEAN_METADATA}:
+    if actions & {Cleanup.CLEAN_LOG, Cleanup.CLEAN_METADATA}:
         yield _Stage.REWRITE, call("rewrite_manifests")
         yield _Stage.REWRITE, f"INSERT INTO {name} SELECT * FROM {name} LIMIT 0;"
-    if actions - {Action.REMOVE_ORPHANS, Action.ERASE}:
+    if actions - {Cleanup.REMOVE_ORPHANS, Cleanup.ERASE}:
         yield _Stage.VACUUM, _VACUUM_WARNING
         arguments = "older_than => current_timestamp()", "retain_last => 1"
         yield _Stage.VACUUM, call("expire_snapshots", *arguments)
-    if Action.CLEAN_METADATA in actions:
+    if Cleanup.CLEAN_METADATA in actions:
         short = {"write.metadata.previous-versions-max": "1"}
         yield from ((_Stage.VACUUM, x) for x in (*_set(table, short), *_restore(table, short)))
-    if actions & {Action.REMOVE_ORPHANS, Action.CLEAN_METADATA}:
+    if actions & {Cleanup.REMOVE_ORPHANS, Cleanup.CLEAN_METADATA}:
         yield _Stage.WAIT, _WAIT
         # A procedure of Spark's takes no arithmetic with intervals.
         older = "older_than => timestamp_seconds(unix_seconds(current_timestamp()) - 86460)"

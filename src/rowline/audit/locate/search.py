@@ -12,7 +12,7 @@ from rowline._core.address import Address
 from rowline._core.arguments import TableArgument, Where, as_list
 from rowline._core.errors import NoSuchTableError, RowlineError
 from rowline.audit import api
-from rowline.audit.locate.flows import Flow, FlowFinder
+from rowline.audit.locate.flows import FlowFinder, KeyFlow
 from rowline.audit.locate.keys import given_values, read_keys, typed_keys
 from rowline.audit.locate.mentions import Mentions
 from rowline.audit.locate.options import DEFAULT_TAG, LocateOptions
@@ -44,7 +44,9 @@ class Search:
             self._flows = FlowFinder(store, database) if store and database else None
             self.tables: dict[str, ReachedTable] = {}
             self.start = self._open_start(table, where)
-            self.start.give(read_keys(self.start.columns, where, options.get("where_file"), people))
+            self.start.set_given_keys(
+                read_keys(self.start.columns, where, options.get("where_file"), people)
+            )
             typed_keys(self.start.columns, self.start.keys)  # raises for a value of another type
             self._follow()
             self.mentions = Mentions(x for each in self.tables.values() for x in each.people())
@@ -117,12 +119,12 @@ class Search:
             table.search(tagged.get(table.id, set()))
             for location in table.inner_tables:
                 inner = self._reach(self._node(table_name(location)), location)
-                waiting |= {inner.id: inner} if inner.lie_in(table) else {}
+                waiting |= {inner.id: inner} if inner.inherit_keys(table) else {}
             for flow in self._flows_from(table):
                 target = self._reach(flow.target, flow.target.path)
                 waiting |= {target.id: target} if target.receive(flow, table) else {}
 
-    def _flows_from(self, table: ReachedTable) -> Iterator[Flow]:
+    def _flows_from(self, table: ReachedTable) -> Iterator[KeyFlow]:
         if self._flows and table.node and self.options.get("downstream"):
             yield from self._flows.flows(table.node, table.all_keys, table.other_columns)
         elif self._flows and table.node:

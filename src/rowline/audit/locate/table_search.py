@@ -9,11 +9,11 @@ from urllib.parse import unquote, unquote_plus
 from pyroaring import BitMap64
 
 from rowline._core.errors import RowlineError
-from rowline.audit.locate.file_search import FileSearch, Found
+from rowline.audit.locate.file_search import FileMatches, FileSearch
 from rowline.audit.locate.key_matching import KeyMatcher
 from rowline.audit.locate.keys import Keys, typed_keys
 from rowline.audit.locate.mentions import Mentions
-from rowline.audit.locate.places import Action, Kind, Place, Remedy, SearchedTable
+from rowline.audit.locate.places import Cleanup, Kind, Place, Remedy, SearchedTable
 from rowline.emitters.diff.unified_schema import UnifiedSchema
 from rowline.emitters.protocol.change import Column, DataFile
 from rowline.emitters.protocol.emitter import latest_version
@@ -23,8 +23,8 @@ from rowline.emitters.tables.inventory import inventories, list_folder
 from rowline.emitters.tables.table import Table
 
 # The log keeps a DELETE's predicate, and a file's bounds, which may be the person's too.
-_VACUUM = Remedy.of(Action.VACUUM, Action.CLEAN_LOG)
-_PURGE = Remedy.of(Action.PURGE, *_VACUUM.actions)
+_VACUUM = Remedy.of(Cleanup.VACUUM, Cleanup.CLEAN_LOG)
+_PURGE = Remedy.of(Cleanup.PURGE, *_VACUUM.actions)
 _CUT = "a bound has the start of the value"
 
 
@@ -60,7 +60,7 @@ class TableSearch:
     def log_file_count(self) -> int:
         return sum(len(each.log_files) for each in self._logs)
 
-    def places(self, keys: Keys, found: Found, mentions: Mentions) -> Iterator[Place]:
+    def places(self, keys: Keys, found: FileMatches, mentions: Mentions) -> Iterator[Place]:
         for location in sorted(found.rows):
             yield from self._in_data_file(location, found)
         for location in self.files.other_files_with(mentions, found):
@@ -75,7 +75,7 @@ class TableSearch:
         for location, reason in sorted(unreadable.items()):
             yield self._unreadable(location, reason)
 
-    def _missing(self, found: Found) -> dict[str, str]:
+    def _missing(self, found: FileMatches) -> dict[str, str]:
         try:
             heads = self._heads.values() if found.gone else ()
         except RowlineError as error:
@@ -91,16 +91,16 @@ class TableSearch:
     def _unreadable(self, location: str, reason: str) -> Place:
         if self.files.is_orphan(location):
             return self._orphan(location, None)._replace(kind="unreadable", reason=reason)
-        remedy = Remedy.saying(f"Make {location} readable, and search again.")
+        remedy = Remedy.manual(f"Make {location} readable, and search again.")
         return self._place("unreadable", location, remedy, None, reason)
 
     def _orphan(self, location: str, rows: int | None) -> Place:
         if not self._is_hidden(location):
-            remedy = Remedy.of(Action.REMOVE_ORPHANS)
+            remedy = Remedy.of(Cleanup.REMOVE_ORPHANS)
         elif rows:
-            remedy = Remedy.saying(f"Delete the file {location}")
+            remedy = Remedy.manual(f"Delete the file {location}")
         else:
-            remedy = Remedy.saying(f"Check {location}, and delete it unless a stream needs it.")
+            remedy = Remedy.manual(f"Check {location}, and delete it unless a stream needs it.")
         return self._place("orphan", location, remedy, rows)
 
     def _is_hidden(self, location: str) -> bool:
@@ -119,12 +119,12 @@ class TableSearch:
 
         return {ref: files(ref) for ref in (None, *self._own.refs)}
 
-    def _in_data_file(self, location: str, found: Found) -> Iterator[Place]:
+    def _in_data_file(self, location: str, found: FileMatches) -> Iterator[Place]:
         by_key = found.rows[location]
         rows = BitMap64().union(*by_key.values())
         if location in self._own.change_files:
             # An equality delete stays for as long as any older file of its partition does.
-            actions = [Action.REWRITE] * (self._own.format == "iceberg")
+            actions = [Cleanup.REWRITE] * (self._own.format == "iceberg")
             refs = Remedy(refs=frozenset(self._own.refs_with(location)))
             remedy = Remedy.of_all([_VACUUM, Remedy.of(*actions), refs])
             yield self._place("change-file", location, remedy, len(rows))
@@ -148,7 +148,7 @@ class TableSearch:
             else:
                 yield from self._on_main(location, found, gone)
 
-    def _on_main(self, location: str, found: Found, deleted: BitMap64) -> Iterator[Place]:
+    def _on_main(self, location: str, found: FileMatches, deleted: BitMap64) -> Iterator[Place]:
         by_key, now = found.rows[location], self.schemas[-1]
         shown = {k: x for k, x in by_key.items() if all(self.columns.has(now, p) for p in k.paths)}
         live = {key: own - deleted for key, own in shown.items() if own - deleted}
@@ -161,17 +161,17 @@ class TableSearch:
         if masked := BitMap64().union(*shown.values()) - rows:
             yield self._place("masked", location, _PURGE, len(masked))
         if dropped := BitMap64().union(*by_key.values()) - rows - masked:
-            remedy = Remedy.of(Action.REWRITE, *_VACUUM.actions)
+            remedy = Remedy.of(Cleanup.REWRITE, *_VACUUM.actions)
             yield self._place("masked", location, remedy, len(dropped), "in a dropped column")
 
     def _in_log(
-        self, log: Inventory, keys: Keys, found: Found, mentions: Mentions
+        self, log: Inventory, keys: Keys, found: FileMatches, mentions: Mentions
     ) -> Iterator[Place]:
         reasons: dict[str, set[str]] = defaultdict(set)
         for statistics, is_whole, is_single in self._statistics_with(log, keys):
             # The start of a value may be somebody else's too, and two bounds two people's.
             is_theirs = is_whole and (is_single or not statistics.data_file)
-            if is_theirs or self._may_describe_them(statistics, found):
+            if is_theirs or self._may_cover_person(statistics, found):
                 for location in statistics.log_files:
                     reasons[location].add("in bounds or partition values" if is_whole else _CUT)
         unreadable = dict(log.unreadable)
@@ -186,20 +186,20 @@ class TableSearch:
             yield self._place("statistics", location, self._log_remedy(log, location), None, reason)
         yield from (self._unreadable(*each) for each in sorted(unreadable.items()))
 
-    def _may_describe_them(self, statistics: Statistics, found: Found) -> bool:
+    def _may_cover_person(self, statistics: Statistics, found: FileMatches) -> bool:
         if (file := statistics.data_file) is None:
             return False
         return file in found.rows or not self.files.exists(file)
 
     def _log_remedy(self, log: Inventory, location: str) -> Remedy:
         if log is not self._own:
-            return Remedy.saying(f"Expire the snapshots that UniForm wrote, or delete {location}")
+            return Remedy.manual(f"Expire the snapshots that UniForm wrote, or delete {location}")
         if location in log.change_files:
             return replace(_PURGE, refs=frozenset(log.refs_with(location)))
         if location in log.orphans:
             return self._orphan(location, 1).remedy
         is_metadata = log.format == "iceberg" and location in log.texts
-        action = Action.CLEAN_METADATA if is_metadata else Action.CLEAN_LOG
+        action = Cleanup.CLEAN_METADATA if is_metadata else Cleanup.CLEAN_LOG
         return Remedy(frozenset([action]), refs=frozenset(log.refs_with(location)))
 
     def _in_folder_names(self, keys: Keys) -> Iterator[Place]:
@@ -211,7 +211,7 @@ class TableSearch:
         log = Inventory(self._own.format, schemas=self.schemas, statistics=described)
         folders = sorted({x[0].log_files[0] for x in self._statistics_with(log, keys) if x[1]})
         for folder in (x for x in folders if x.rpartition("/")[0] not in folders):
-            remedy = Remedy.saying(
+            remedy = Remedy.manual(
                 f"If it is still there with no data file, delete the folder {folder}"
             )
             yield self._place("statistics", folder, remedy, None, "in the folder's name")

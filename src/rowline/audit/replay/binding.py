@@ -40,7 +40,7 @@ class BoundQuery(NamedTuple):
 
     query: exp.Query
     tables: dict[str, TableRows]
-    obstacle: str | None
+    unrepeatable_reason: str | None
     """Why running the query would not give what it gave before."""
 
 
@@ -59,9 +59,9 @@ def bind(query: exp.Query, dialect: str, resolve: Resolve, now: datetime) -> Bou
     for test in query.find_all(exp.Exists):
         if isinstance(test.this, exp.Select) and test.this.is_star:
             test.this.set("expressions", [exp.Literal.number(1)])
-    obstacle = _obstacle(query)
+    unrepeatable_reason = _unrepeatable_reason(query)
     _set_clock(query, now)
-    return BoundQuery(_qualified(query, dialect, tables), tables, obstacle)
+    return BoundQuery(_qualified(query, dialect, tables), tables, unrepeatable_reason)
 
 
 class _Inliner:
@@ -111,7 +111,7 @@ def _rename(table: exp.Table, name: str, query: exp.Query) -> None:
     table.set("this", exp.to_identifier(name, quoted=True))
 
 
-def _obstacle(query: exp.Query) -> str | None:
+def _unrepeatable_reason(query: exp.Query) -> str | None:
     if random := query.find(*_RANDOM):
         name = f"{random.sql_name().lower()}()" if isinstance(random, exp.Func) else "a sample"
         return f"the statement uses {name}, which differs on each run"

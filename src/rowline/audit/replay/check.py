@@ -64,20 +64,20 @@ def follow(sandbox: Sandbox, plan: Plan) -> dict[str, pa.Table]:
         if stage.name not in wanted:
             continue
         chosen = f'"rowline:chosen{len(wanted)}:{stage.name.strip(chr(34))}"'
-        sandbox.execute(f"CREATE TABLE {chosen} AS {_once(wanted[stage.name])}")
+        sandbox.execute(f"CREATE TABLE {chosen} AS {_distinct_rows(wanted[stage.name])}")
         rows = " UNION ALL ".join(
             [f"FROM {chosen}", *(_in_frame(stage, chosen, each) for each in stage.frames)]
         )
         for each in stage.witnesses:
             value = f"unnest(s.{each.column})" if each.is_list else f"s.{each.column}"
             found = f"""SELECT {value} AS n, exact
-                FROM {stage.name} s JOIN ({_once(rows)}) o ON o.n = s.rowid"""
+                FROM {stage.name} s JOIN ({_distinct_rows(rows)}) o ON o.n = s.rowid"""
             wanted[each.table] = " UNION ALL ".join(filter(None, [wanted.get(each.table), found]))
     traced = (leaf.name for leaf in plan.leaves if quoted(leaf.name) in wanted)
-    return {name: sandbox.query(_once(wanted[quoted(name)])) for name in traced}
+    return {name: sandbox.query(_distinct_rows(wanted[quoted(name)])) for name in traced}
 
 
-def _once(rows: str) -> str:
+def _distinct_rows(rows: str) -> str:
     return f"SELECT n, bool_or(exact) AS exact FROM ({rows}) WHERE n IS NOT NULL GROUP BY n"
 
 

@@ -40,9 +40,9 @@ class Replay:
         """`columns` has the target's columns then, each with its name in the wanted rows."""
         bound = bind(query.query, query.dialect, resolve, now)
         self.plan, result = rewrite(bound)
-        self.query, self._obstacle = query, bound.obstacle
+        self.query, self._unrepeatable_reason = query, bound.unrepeatable_reason
         self.plan.staged(result)
-        places = _places([each.name for each in result.outputs], query, list(columns))
+        places = _output_positions([each.name for each in result.outputs], query, list(columns))
         self._outputs = {name: result.outputs[place] for name, place in places.items()}
         self._stored_names = columns
         self._checked = {
@@ -94,8 +94,10 @@ class Replay:
 
     def sources(self, wanted: RowSet, sandbox: Sandbox) -> list[Sources]:
         try:
-            if self._obstacle or not self._checked:
-                raise UnknowableError(self._obstacle or "none of the row's columns can be checked")
+            if self._unrepeatable_reason or not self._checked:
+                raise UnknowableError(
+                    self._unrepeatable_reason or "none of the row's columns can be checked"
+                )
             found, unmatched = self._replayed(wanted, sandbox)
         except UnknowableError as error:
             return self._fallback(wanted, error.reason)
@@ -186,7 +188,7 @@ def _unknown(leaves: Iterable[Leaf], reason: str) -> Iterator[Sources]:
     return (Sources(leaf.table, None, UNKNOWN, reason) for leaf in leaves)
 
 
-def _places(outputs: list[str], query: RowQuery, columns: list[str]) -> dict[str, int]:
+def _output_positions(outputs: list[str], query: RowQuery, columns: list[str]) -> dict[str, int]:
     """For each column of the target that the query fills, the place of its output."""
     by_lower = {name.lower(): name for name in columns}
     names = list(query.names or outputs)

@@ -138,7 +138,7 @@ class _Select:
             self._plan.decided_by([self._value(clause, outputs)])
         sorted_rows = select.args.get("order") and select.args.get("distinct")
         if sorted_rows or (self._windows and self._traced):
-            return self._in_steps(outputs)
+            return self._in_stages(outputs)
         distinct = select.args.pop("distinct", None)
         limits = exp.Select(**{key: select.args.pop(key, None) for key in _LIMITS if distinct})
         found = self._with_witnesses(outputs)
@@ -157,7 +157,7 @@ class _Select:
         sql, is_correlated = duckdb_sql(self._select), self._scope.is_correlated
         return Relation(sql, outputs, [each for each, _ in witnesses], is_correlated)
 
-    def _in_steps(self, outputs: list[Output]) -> Relation:
+    def _in_stages(self, outputs: list[Output]) -> Relation:
         """A window sees the rows that QUALIFY, DISTINCT and LIMIT go on to drop."""
         select, plan = self._select, self._plan
         if self._scope.is_correlated and self._windows:

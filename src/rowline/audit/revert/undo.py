@@ -21,7 +21,7 @@ Mask = NDArray[np.bool_]
 Places = NDArray[np.intp]
 
 
-class _Value(NamedTuple):
+class _ColumnHistory(NamedTuple):
     """One column of each row. Places are those of images, and one past the last means none."""
 
     original: Places
@@ -43,10 +43,10 @@ class RowTimelines:
     def __init__(self, images: pa.Table, identify: Identify, undone: Collection[int]) -> None:
         commits, sides = images["commit_index"].to_numpy(), images["side"].to_numpy()
         order, rows = in_row_order(commits, sides, identify(images))
-        mine = np.isin(commits[order], list(undone))
-        seen = np.cumsum(mine)
-        kept = seen > (seen - mine)[np.flatnonzero(np.diff(rows, prepend=-1))][rows]
-        order, self._mine = order[kept], mine[kept]
+        is_undone = np.isin(commits[order], list(undone))
+        seen = np.cumsum(is_undone)
+        kept = seen > (seen - is_undone)[np.flatnonzero(np.diff(rows, prepend=-1))][rows]
+        order, self._is_undone = order[kept], is_undone[kept]
         self._commits, self._sides = commits[order], sides[order]
         self._values, self._ids = (as_array(images[name]).take(order) for name in ("values", "id"))
         self._is_first = np.diff(rows[kept], prepend=-1) != 0
@@ -61,18 +61,18 @@ class RowTimelines:
 
     def undo(self, columns: ReadSchema) -> pa.Table:
         """The rows to put back. `conflict` is the index of a commit, or null."""
-        last_mine, inserts = self._last(self._mine), self._is_insert() & ~self._mine
+        last_undone, inserts = self._last(self._is_undone), self._is_insert() & ~self._is_undone
         existed, remained, exists = (
             self._sides[places] == side
-            for places, side in ((self._firsts, BEFORE), (last_mine, AFTER), (self._lasts, AFTER))
+            for places, side in ((self._firsts, BEFORE), (last_undone, AFTER), (self._lasts, AFTER))
         )
         # The undone commits inserted and deleted the row, but what they deleted was another's.
-        taken_over = ~existed & ~remained & (self._first(inserts) < last_mine)
+        taken_over = ~existed & ~remained & (self._first(inserts) < last_undone)
         existed |= taken_over
         inserted, deleted = ~existed & remained, existed & ~remained
-        values = [self._value(column) for column in columns]
+        values = [self._column_history(column) for column in columns]
 
-        unchanged = np.where(deleted, last_mine, self._lasts)
+        unchanged = np.where(deleted, last_undone, self._lasts)
         places = (np.where(v.is_changed & ~taken_over, v.original, unchanged) for v in values)
         fields = map(pa.Array.take, self._values.flatten(), places)
         mask = pa.array(~existed)
@@ -83,18 +83,20 @@ class RowTimelines:
         is_needed = existed & np.any([each.is_needed for each in values], axis=0)
         # Another commit deleted the row, and the undone ones inserted it again.
         revived = self._first(
-            (self._sides == BEFORE) & ~self._mine & np.roll(self._mine & ~self._is_first, -1)
+            (self._sides == BEFORE)
+            & ~self._is_undone
+            & np.roll(self._is_undone & ~self._is_first, -1)
         )
         wanted = np.where(deleted, ~is_restored, is_needed) | (inserted & exists)
         wanted |= existed & (revived < self._none)
 
-        after_mine = self._places > last_mine[self._rows]
+        after_undone = self._places > last_undone[self._rows]
         conflicts = [
             *((each.is_needed | inserted, each.overwritten) for each in values),
             (inserted | taken_over, self._first(inserts)),
             (existed, revived),
-            (deleted, self._first(inserts & after_mine)),
-            (~exists & after_mine[self._lasts], self._lasts),
+            (deleted, self._first(inserts & after_undone)),
+            (~exists & after_undone[self._lasts], self._lasts),
         ]
         conflict = np.min([np.where(*each, self._none) for each in conflicts], axis=0)
 
@@ -112,7 +114,7 @@ class RowTimelines:
             }
         ).filter(wanted)
 
-    def _value(self, column: Column) -> _Value:
+    def _column_history(self, column: Column) -> _ColumnHistory:
         values = field_at(self._values, [column.name])
 
         def differ(one: Places, other: Places) -> Mask:
@@ -120,13 +122,13 @@ class RowTimelines:
 
         previous = np.maximum(self._places - 1, 0)
         changes = (self._sides == AFTER) & (self._is_first | differ(previous, self._places))
-        first, last = self._first(changes & self._mine), self._last(changes & self._mine)
-        overwritten = self._first(changes & ~self._mine & (self._places > first[self._rows]))
+        first, last = self._first(changes & self._is_undone), self._last(changes & self._is_undone)
+        overwritten = self._first(changes & ~self._is_undone & (self._places > first[self._rows]))
         original = np.clip(first - 1, self._firsts, self._lasts)
         is_interleaved = overwritten < last
         is_changed = is_interleaved | ((last >= 0) & differ(original, np.maximum(last, 0)))
         is_needed = is_interleaved | (is_changed & differ(original, self._lasts))
-        return _Value(original, is_changed, is_needed, overwritten)
+        return _ColumnHistory(original, is_changed, is_needed, overwritten)
 
     def _is_insert(self) -> Mask:
         is_update = ~self._is_first & (np.diff(self._commits, prepend=-1) == 0)

@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from rowline.audit.why.causes import Cause
-    from rowline.audit.why.lake import Lake, Version
+    from rowline.audit.why.lake import LakeReader, TableAt
     from rowline.audit.why.source_rows import SourceRows
     from rowline.rows.row_set import RowSet
 
 REPLAY_SECONDS = 300.0
 
 
-class Question(NamedTuple):
-    lake: Lake
-    at: Version
+class WhyQuestion(NamedTuple):
+    lake: LakeReader
+    at: TableAt
     rows: RowSet
     """Those that match now."""
     depth: int | None
@@ -46,9 +46,9 @@ class Question(NamedTuple):
 @contextmanager
 def open_question(
     table: TableArgument, where: Where | None, options: WhyOptions
-) -> Iterator[Question]:
+) -> Iterator[WhyQuestion]:
     from rowline.audit.why.causes import CauseFinder
-    from rowline.audit.why.lake import Lake, Version
+    from rowline.audit.why.lake import LakeReader, TableAt
     from rowline.rows.row_set import TableRows
     from rowline.rows.scan import TableScan, reading
 
@@ -61,11 +61,11 @@ def open_question(
         raise RowlineError("--column says which column's change to explain, so add --changed")
     if options.get("key") and not changed:
         raise RowlineError("--key pairs a row with its earlier value, so add --changed")
-    with Lake(options, options.get("replay_timeout") or REPLAY_SECONDS) as lake:
+    with LakeReader(options, options.get("replay_timeout") or REPLAY_SECONDS) as lake:
         node, opened = lake.find(table)
         with opened.naming_errors():
             scan = TableScan(opened, as_ref(options.get("at")), where)
-            at, cause = Version(node, scan.at.version), None
+            at, cause = TableAt(node, scan.at.version), None
             with reading(at.version):
                 rows = TableRows.of(scan).matching({})
             if changed:
@@ -73,4 +73,4 @@ def open_question(
                 cause = CauseFinder(lake, depth).of_last_change(at, where, key, column)
             elif not rows:
                 raise RowlineError("no row matches; for one that is gone, add --changed or --at")
-        yield Question(lake, at, rows, depth, cause)
+        yield WhyQuestion(lake, at, rows, depth, cause)

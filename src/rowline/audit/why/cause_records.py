@@ -7,7 +7,7 @@ import pyarrow as pa
 from rowline.audit.formats import as_json
 from rowline.audit.records import COMMIT_FIELDS, RecordBuilder
 from rowline.audit.why.causes import Cause
-from rowline.audit.why.lake import Lake
+from rowline.audit.why.lake import LakeReader
 from rowline.audit.why.sources import as_json_text, with_constants
 from rowline.rows.images import SIDES
 from rowline.rows.json_values import JSON_TEXT
@@ -26,7 +26,7 @@ SCHEMA = pa.schema(
 )
 
 
-def change_records(lake: Lake, cause: Cause) -> Iterator[pa.Table]:
+def change_records(lake: LakeReader, cause: Cause) -> Iterator[pa.Table]:
     """As `changes` gives them, in the table's own columns."""
     assert cause.changes
     history, index = cause.changes.history, cause.changes.commit_index
@@ -37,7 +37,7 @@ def change_records(lake: Lake, cause: Cause) -> Iterator[pa.Table]:
         yield builder.finish(builder.annotate(pairs, index, basis, reason=cause.notes))
 
 
-def records(lake: Lake, root: Cause) -> Iterator[pa.Table]:
+def records(lake: LakeReader, root: Cause) -> Iterator[pa.Table]:
     """Nearest first. The row's own change is among them only as a first cause, or for its notes."""
     for cause in sorted(root.all(), key=lambda each: each.depth):
         shared = {"depth": cause.depth, "table": cause.table.name, "path": cause.table.path}

@@ -13,11 +13,11 @@ from rowline._core.arguments import Where
 from rowline._core.errors import UnknowableError
 from rowline.audit.history import History
 from rowline.audit.replay.replay import REPLAYED, UNKNOWN
-from rowline.audit.why.hop import EARLIEST_VERSION, NO_RUN, Hop
+from rowline.audit.why.hop import EARLIEST_VERSION, NO_RUN, RowHop
 from rowline.audit.why.hops import hops, open_hop
-from rowline.audit.why.lake import Lake, Version, in_plain_words
+from rowline.audit.why.lake import LakeReader, TableAt, reason_of
 from rowline.audit.why.last_change import last_change
-from rowline.audit.why.net_changes import Keys, NetChanges, Sought, net_changes
+from rowline.audit.why.net_changes import NetChanges, PairingKeys, SoughtRows, net_changes
 from rowline.audit.why.own_causes import change_in_the_job, no_change_upstream
 from rowline.audit.why.row_keys import leading_key
 from rowline.audit.why.tested_rows import Hops, found_in, rows_in, tested_rows
@@ -65,25 +65,25 @@ class Cause:
 
 
 class CauseFinder:
-    def __init__(self, lake: Lake, most: int | None) -> None:
-        self._lake, self._most = lake, most
+    def __init__(self, lake: LakeReader, max_depth: int | None) -> None:
+        self._lake, self._max_depth = lake, max_depth
         self._listed: dict[tuple[str, str, bool], BitMap64] = defaultdict(BitMap64)
 
     def of_last_change(
-        self, at: Version, where: Where, key_names: Sequence[str], column: str | None
+        self, at: TableAt, where: Where, key_names: Sequence[str], column: str | None
     ) -> Cause:
         """The newest commit that changed a matching row, with its causes."""
         try:
-            changes, bearing = last_change(self._lake, at, where, key_names, column)
+            changes, relevant = last_change(self._lake, at, where, key_names, column)
         except UnknowableError as error:
-            return Cause(0, at.table, None, False, in_plain_words(error))
-        self._explain(cause := Cause(0, at.table, changes), bearing)
+            return Cause(0, at.table, None, False, reason_of(error))
+        self._explain(cause := Cause(0, at.table, changes), relevant)
         return cause
 
-    def _explain(self, cause: Cause, bearing: Collection[str]) -> None:
+    def _explain(self, cause: Cause, relevant: Collection[str]) -> None:
         lake, table, changes = self._lake, cause.table, cause.changes
         assert changes
-        if cause.depth == self._most and lake.has_sources(table):
+        if cause.depth == self._max_depth and lake.has_sources(table):
             return
         step = changes.history.steps[changes.commit_index]
         origin = lake.origin(table, step.commit)
@@ -92,7 +92,7 @@ class CauseFinder:
             if not origin and lake.has_sources(table):
                 cause.reason = cause.reason or NO_RUN
             return
-        columns = _changed_columns(changes) & set(bearing)
+        columns = _changed_columns(changes) & set(relevant)
         hop = open_hop(lake, table, step, changes.new_rows)
         new = [(hop, hop.sources)] if hop.rows else []
         if changes.deleted_rows:
@@ -101,16 +101,16 @@ class CauseFinder:
         query = hop.replay and hop.replay.query
         adds_to_old = bool(query and {name.lower() for name in columns} <= query.accumulates)
         parent = changes.history.steps[changes.write.first_index].commit.parent_version
-        old = [] if adds_to_old else list(hops(lake, Version(table, parent), changes.old_rows))
+        old = [] if adds_to_old else list(hops(lake, TableAt(table, parent), changes.old_rows))
         found, cause.assumed = (
             False,
             {x for hop, _ in [*old, *new] if hop for x in hop.assumed_sources},
         )
         for source in _inputs([each for each, _ in new] or [hop]):
-            start = self._read_before(changes, table, source.table, old)
+            start = self._versions_read_before(changes, table, source.table, old)
             for each, own in self._changes_in(source, start, old, new, columns, cause):
                 found = True
-                if self._without_listed(each):
+                if self._drop_listed_changes(each):
                     cause.causes.append(each)
                     if each.changes:
                         self._explain(each, own)
@@ -119,7 +119,7 @@ class CauseFinder:
         elif reason := change_in_the_job(hop, old):
             cause.is_first, cause.reason = True, f"{reason}, besides the changes in its sources"
 
-    def _read_before(
+    def _versions_read_before(
         self, changes: NetChanges, table: Node, source: Node, old: Hops
     ) -> list[str | None]:
         """The source's versions behind the old rows, or else the one that the last run read."""
@@ -135,7 +135,7 @@ class CauseFinder:
 
     def _changes_in(
         self,
-        source: Version,
+        source: TableAt,
         start: Sequence[str | None],
         old: Hops,
         new: Hops,
@@ -151,19 +151,30 @@ class CauseFinder:
             writes = list(newest_writes(self._lake, table, history, _index_after(history, start)))
             if not writes:
                 return
-            read, bearing = _columns_read(history, table, [*old, *new], columns)
+            read, relevant = _columns_read(history, table, [*old, *new], columns)
             declared = history.resolve_key(())
-            keys = Keys(declared) if declared else Keys((), cache(partial(leading_key, rows)))
+            keys = (
+                PairingKeys(declared)
+                if declared
+                else PairingKeys((), cache(partial(leading_key, rows)))
+            )
             sources = found_in(table, [*old, *new])
-            doubt = next((x.reason for x in sources if x.basis != REPLAYED), None)
+            uncertain_reason = next((x.reason for x in sources if x.basis != REPLAYED), None)
             earlier = {x.table for hop, _ in old if hop for x in hop.inputs}
             if any(each.id != table.id and each.path == table.path for each in earlier):
-                doubt = doubt or _CREATED_AGAIN
+                uncertain_reason = uncertain_reason or _CREATED_AGAIN
             if any(each.basis == UNKNOWN for each in sources):
-                raise UnknowableError(f"which of its changes count is not known: {doubt}")
-            searches = [(Sought(rows_in(table, old), rows_in(table, new), read, bearing), doubt)]
+                raise UnknowableError(
+                    f"which of its changes count is not known: {uncertain_reason}"
+                )
+            searches = [
+                (
+                    SoughtRows(rows_in(table, old), rows_in(table, new), read, relevant),
+                    uncertain_reason,
+                )
+            ]
             if tested := tested_rows(self._lake, source, start, old, new):
-                searches.append((Sought(*tested, read, bearing), _TESTED))
+                searches.append((SoughtRows(*tested, read, relevant), _TESTED))
             is_replaced = _is_replaced(effect, table, new)
             for write, (sought, reason) in product(reversed(writes), searches):
                 changes = net_changes(write, sought, keys)
@@ -172,12 +183,12 @@ class CauseFinder:
                 if len(changes.before):
                     is_certain = effect.is_certain and not reason
                     if changes.hides_updates:
-                        is_certain, reason = is_certain and read == bearing, reason or _NO_KEY
-                    yield Cause(depth, table, changes, is_certain, reason), bearing
+                        is_certain, reason = is_certain and read == relevant, reason or _NO_KEY
+                    yield Cause(depth, table, changes, is_certain, reason), relevant
         except UnknowableError as error:
-            yield Cause(depth, table, None, False, in_plain_words(error)), ()
+            yield Cause(depth, table, None, False, reason_of(error)), ()
 
-    def _without_listed(self, cause: Cause) -> bool:
+    def _drop_listed_changes(self, cause: Cause) -> bool:
         """Leave out the changes that another path has led to. Returns whether any is left."""
         if not (changes := cause.changes):
             return True
@@ -194,7 +205,7 @@ _CREATED_AGAIN = "the table was dropped and created again, so it may have had th
 _NO_KEY = "with no row ids and no key, an update shows as a delete or an insert, and may be missed"
 
 
-def _inputs(of_one_commit: Sequence[Hop]) -> list[Version]:
+def _inputs(of_one_commit: Sequence[RowHop]) -> list[TableAt]:
     return list(dict.fromkeys(source for hop in of_one_commit for source in hop.inputs))
 
 
@@ -227,15 +238,15 @@ def _columns_read(
     history: History, table: Node, sides: Hops, outputs: Collection[str]
 ) -> tuple[set[str], set[str]]:
     """The columns that the statements read, and those that bear on the outputs."""
-    read, bearing = set[str](), set[str]()
+    read, relevant = set[str](), set[str]()
     for hop in (hop for hop, _ in sides if hop):
         if not hop.replay:
             every = {each.name for each in history.columns.all}
             return every, every
         for rows in (rows for rows, at in hop.versions.items() if at.table.id == table.id):
             read |= hop.replay.columns_read(rows)
-            bearing |= hop.replay.columns_read(rows, outputs)
-    return read, bearing
+            relevant |= hop.replay.columns_read(rows, outputs)
+    return read, relevant
 
 
 def _changed_columns(changes: NetChanges) -> set[str]:

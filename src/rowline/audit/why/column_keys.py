@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rowline.facets.events import Json
 from rowline.facets.fields import part, parts, text
 from rowline.facets.names import canonical_name_of
-from rowline.store.queries.origins import Origin
+from rowline.store.queries.origins import CommitOrigin
 
 
 class ColumnUse(NamedTuple):
@@ -16,7 +16,7 @@ class ColumnUse(NamedTuple):
     kind: str
 
 
-def copied_columns(origin: Origin, target_id: str, source_id: str) -> dict[str, str]:
+def copied_columns(origin: CommitOrigin, target_id: str, source_id: str) -> dict[str, str]:
     """By source column, the target column that every row behind a target row has its value in."""
     uses = set(column_uses(origin, target_id, source_id))
     kinds = defaultdict(set)
@@ -45,7 +45,7 @@ def copied_columns(origin: Origin, target_id: str, source_id: str) -> dict[str, 
 _DIRECT = ("IDENTITY", "TRANSFORMATION", "AGGREGATION")
 
 
-def column_uses(origin: Origin, target_id: str, source_id: str) -> Iterator[ColumnUse]:
+def column_uses(origin: CommitOrigin, target_id: str, source_id: str) -> Iterator[ColumnUse]:
     def is_table(dataset: Json, table_id: str) -> bool:
         return canonical_name_of(dataset) in {(x.namespace, x.name) for x in origin.names[table_id]}
 

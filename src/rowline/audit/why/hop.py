@@ -12,7 +12,7 @@ from rowline.audit.replay.replay import REPLAYED, SUPERSET, UNKNOWN, Replay
 from rowline.audit.replay.statement import row_query
 from rowline.audit.steps import HistoryStep
 from rowline.audit.why.column_keys import copied_columns
-from rowline.audit.why.lake import NOT_SHOWN, Lake, Version, in_plain_words
+from rowline.audit.why.lake import NOT_SHOWN, LakeReader, TableAt, reason_of
 from rowline.audit.why.names import tables_meant
 from rowline.audit.why.source_rows import SourceRows, merged
 from rowline.emitters.diff.unified_schema import UnifiedSchema
@@ -20,60 +20,60 @@ from rowline.facets.sql.masking import is_masked
 from rowline.facets.sql.statement import TableReference
 from rowline.rows.row_set import RowSet, TableRows
 from rowline.store import visibility
-from rowline.store.queries.origins import Origin
+from rowline.store.queries.origins import CommitOrigin
 from rowline.store.records import Node
 
 NO_RUN = "the store knows no run that made this commit"
 EARLIEST_VERSION = "no version was reported, so the earliest that fits is given"
 
 
-class Hop:
+class RowHop:
     """How one commit came to write some rows, or with `deleted` to delete them."""
 
     def __init__(
         self,
-        lake: Lake,
+        lake: LakeReader,
         table: Node,
         step: HistoryStep,
         rows: RowSet,
         deleted: bool = False,
         assumed: Mapping[str, str] | None = None,
-        origin: Origin | None = None,
+        origin: CommitOrigin | None = None,
     ) -> None:
         """`assumed` has, by table id, the version to try where the one read is not known."""
         self._lake, self._table, self._step, self.rows = lake, table, step, rows
         self._deleted, self._assumed = deleted, assumed or {}
         self.origin = origin or lake.origin(table, step.commit)
-        self.versions: dict[TableRows, Version] = {}
-        self._obstacle = "the run's events have no SQL"
+        self.versions: dict[TableRows, TableAt] = {}
+        self._no_replay_reason = "the run's events have no SQL"
         self.replay: Replay | None = None
         if self.origin and not all(map(visibility.sees, self.origin.names)):
-            self._obstacle = NOT_SHOWN
+            self._no_replay_reason = NOT_SHOWN
         elif self.origin and is_masked(self.origin.sql or ""):
-            self._obstacle = "the literals of its statement were masked"
+            self._no_replay_reason = "the literals of its statement were masked"
         elif self.origin and self.origin.sql:
             try:
                 self.replay = self._plan(storable(self.origin.sql))
             except UnknowableError as error:
-                self._obstacle = in_plain_words(error)
+                self._no_replay_reason = reason_of(error)
             except RecursionError:
-                self._obstacle = "the statement is nested too deeply to replay"
+                self._no_replay_reason = "the statement is nested too deeply to replay"
             except (AttributeError, LookupError, TypeError, ValueError):
                 # sqlglot parses much that no engine runs, into trees of any shape.
-                self._obstacle = "the statement has a form that rowline cannot replay"
+                self._no_replay_reason = "the statement has a form that rowline cannot replay"
 
-    def as_run_by(self, other: "Hop") -> "Hop":
+    def as_run_by(self, other: "RowHop") -> "RowHop":
         """The same rows and sources, with the other's statement and time."""
         assert self.origin and other.origin
         run = replace(self.origin.run, started_at=other.origin.run.started_at)
         origin = self.origin._replace(run=run, sql=other.origin.sql, dialect=other.origin.dialect)
-        return Hop(self._lake, self._table, self._step, self.rows, False, self._assumed, origin)
+        return RowHop(self._lake, self._table, self._step, self.rows, False, self._assumed, origin)
 
     @property
-    def inputs(self) -> list[Version]:
+    def inputs(self) -> list[TableAt]:
         """What the run read, other than the table itself."""
         uses = self.origin.run.inputs if self.origin else ()
-        listed = [Version(x.table, x.version or self._assumed.get(x.table.id)) for x in uses]
+        listed = [TableAt(x.table, x.version or self._assumed.get(x.table.id)) for x in uses]
         # A job that reads a table more often than it lists it may have asked for other versions.
         found = dict.fromkeys([*self.versions.values(), *listed])
         return [each for each in found if each.table.id != self._table.id]
@@ -117,7 +117,7 @@ class Hop:
                 else f"{name} is not among the tables that the run read, and may be a view"
             )
         if found == {self._table.id} and not reference.travels:
-            at = Version(self._table, commit.parent_version)
+            at = TableAt(self._table, commit.parent_version)
             if at.version is None and self._step.change:
                 rows = TableRows(self.rows.storage, self._step.change.after, None)
                 self.versions[rows] = at
@@ -127,14 +127,14 @@ class Hop:
             read = {use.version or self._assumed.get(use.table.id) for use in uses}
             versions = {reference.version} if reference.version else read
             table = uses[0].table if uses else self._table
-            at = Version(table, versions.pop() if len(versions) == 1 else None)
+            at = TableAt(table, versions.pop() if len(versions) == 1 else None)
         self.versions[rows := self._lake.rows(at)] = at
         return rows
 
     @cached_property
     def sources(self) -> list[SourceRows]:
         if not self.origin:
-            at = Version(self._table, self._step.commit.version)
+            at = TableAt(self._table, self._step.commit.version)
             return [SourceRows(at, None, UNKNOWN, NO_RUN)]
         found = self._replayed(self.replay) if self.replay else self._by_column_lineage()
         return merged(each._replace(run=self.origin.run) for each in found)
@@ -145,9 +145,9 @@ class Hop:
         if not found:
             yield from (SourceRows(at, None, REPLAYED, notes) for at in self.tested.values())
         for table, rows, basis, reason in found:
-            at = self.versions[table] if table else Version(self._table, self._step.commit.version)
+            at = self.versions[table] if table else TableAt(self._table, self._step.commit.version)
             is_followed = replay.query.keeps_old_values or at.table.id != self._table.id
-            reason = reason and in_plain_words(UnknowableError(reason))
+            reason = reason and reason_of(UnknowableError(reason))
             yield SourceRows(at, rows, basis, reason or notes, is_followed=is_followed)
 
     def _notes(self, replay: Replay) -> Iterator[str]:
@@ -163,7 +163,7 @@ class Hop:
             yield f"other rows decide too, in a negation or a comparison: {', '.join(names)}"
 
     @property
-    def tested(self) -> dict[TableRows, Version]:
+    def tested(self) -> dict[TableRows, TableAt]:
         """The other tables whose rows may decide a result without being its sources."""
         leaves = self.replay.plan.leaves if self.replay else []
         found = {leaf.table: self.versions[leaf.table] for leaf in leaves if leaf.is_tested}
@@ -174,19 +174,19 @@ class Hop:
         inputs, commit = self.inputs, self._step.commit
         for at in inputs:
             try:
-                yield SourceRows(at, self._with_same_keys(at), SUPERSET, self._obstacle)
+                yield SourceRows(at, self._with_same_keys(at), SUPERSET, self._no_replay_reason)
             except UnknowableError as error:
-                reasons = dict.fromkeys([self._obstacle, in_plain_words(error)])
+                reasons = dict.fromkeys([self._no_replay_reason, reason_of(error)])
                 yield SourceRows(at, None, UNKNOWN, ", and ".join(reasons))
         if len(inputs) < len(self.origin.run.inputs) and commit.parent_version:
             yield SourceRows(
-                Version(self._table, commit.parent_version), None, UNKNOWN, self._obstacle
+                TableAt(self._table, commit.parent_version), None, UNKNOWN, self._no_replay_reason
             )
         elif not inputs:
-            reason = f"{self._obstacle}, and it reported no source"
-            yield SourceRows(Version(self._table, commit.version), None, UNKNOWN, reason)
+            reason = f"{self._no_replay_reason}, and it reported no source"
+            yield SourceRows(TableAt(self._table, commit.version), None, UNKNOWN, reason)
 
-    def _with_same_keys(self, at: Version) -> RowSet:
+    def _with_same_keys(self, at: TableAt) -> RowSet:
         assert self.origin
         source, values = self._lake.rows(at), {}
         stored = {name.lower(): own for name, own in self._stored_names.items() if own}

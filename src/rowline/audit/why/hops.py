@@ -7,8 +7,8 @@ from math import prod
 from rowline._core.errors import UnknowableError
 from rowline.audit.replay.replay import REPLAYED, UNKNOWN
 from rowline.audit.steps import HistoryStep
-from rowline.audit.why.hop import Hop
-from rowline.audit.why.lake import Lake, Version, in_plain_words
+from rowline.audit.why.hop import RowHop
+from rowline.audit.why.lake import LakeReader, TableAt, reason_of
 from rowline.audit.why.source_rows import SourceRows, as_superset
 from rowline.audit.why.writers import last_writers
 from rowline.facets.commit import Commit
@@ -18,19 +18,19 @@ from rowline.store.records import Node
 
 
 def open_hop(
-    lake: Lake, table: Node, step: HistoryStep, rows: RowSet, *, deleted: bool = False
-) -> Hop:
+    lake: LakeReader, table: Node, step: HistoryStep, rows: RowSet, *, deleted: bool = False
+) -> RowHop:
     """If a source changed while the run could read it, each of its versions then is replayed.
 
     One of them was read. So if all that give the rows agree on their sources, those are known.
     """
-    hop = Hop(lake, table, step, rows, deleted)
+    hop = RowHop(lake, table, step, rows, deleted)
     possible = hop.origin.possible_versions if hop.origin and hop.origin.sql and rows else {}
     if not possible or prod(map(len, possible.values())) > MAX_POSSIBLE_VERSIONS:
         return hop
     fitting = []
     for versions in product(*possible.values()):
-        tried = Hop(lake, table, step, rows, deleted, dict(zip(possible, versions, strict=True)))
+        tried = RowHop(lake, table, step, rows, deleted, dict(zip(possible, versions, strict=True)))
         if not tried.replay:
             return hop
         if all(each.basis == REPLAYED for each in tried.sources):
@@ -49,7 +49,9 @@ def open_hop(
     return fitting[0] if fitting and all(each == places[0] for each in places) else hop
 
 
-def hops(lake: Lake, at: Version, rows: RowSet) -> Iterator[tuple[Hop | None, list[SourceRows]]]:
+def hops(
+    lake: LakeReader, at: TableAt, rows: RowSet
+) -> Iterator[tuple[RowHop | None, list[SourceRows]]]:
     """For each commit that last wrote some of the rows, their sources."""
 
     def writes_all(commit: Commit) -> bool:
@@ -60,11 +62,17 @@ def hops(lake: Lake, at: Version, rows: RowSet) -> Iterator[tuple[Hop | None, li
         history = lake.history(at)
         written = list(last_writers(history, rows, writes_all))
     except UnknowableError as error:
-        yield None, [SourceRows(at, None, UNKNOWN, in_plain_words(error))]
+        yield None, [SourceRows(at, None, UNKNOWN, reason_of(error))]
         return
-    for index, own, doubt in written:
+    for index, own, uncertain_reason in written:
         if index is None:
-            yield None, [SourceRows(at, None, UNKNOWN, doubt)]
+            yield None, [SourceRows(at, None, UNKNOWN, uncertain_reason)]
         else:
             hop = open_hop(lake, at.table, history.steps[index], own)
-            yield hop, [as_superset(each, doubt) if doubt else each for each in hop.sources]
+            yield (
+                hop,
+                [
+                    as_superset(each, uncertain_reason) if uncertain_reason else each
+                    for each in hop.sources
+                ],
+            )

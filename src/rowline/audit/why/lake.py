@@ -26,12 +26,12 @@ from rowline.store.store import Store, store_location
 NOT_SHOWN = "the run used a table that you may not see"
 
 
-class Version(NamedTuple):
+class TableAt(NamedTuple):
     table: Node
     version: str | None
 
 
-class Lake:
+class LakeReader:
     def __init__(self, options: WhyOptions, replay_seconds: float) -> None:
         self._options, self._stack = options, ExitStack()
         self.store = Store(store_location(options.get("store"), options.get("state")))
@@ -39,8 +39,8 @@ class Lake:
         self._database = self._stack.enter_context(closing(Database(Address(self.store.url))))
         self.sandbox = self._stack.enter_context(Sandbox(replay_seconds))
         self._tables: dict[str, AuditedTable] = {}
-        self.rows: Callable[[Version], TableRows] = cache(self._rows)
-        self.history: Callable[[Version], History] = cache(self._history)
+        self.rows: Callable[[TableAt], TableRows] = cache(self._rows)
+        self.history: Callable[[TableAt], History] = cache(self._history)
         self.authors: Callable[[Node], Authors] = cache(lambda _: Authors(self.store))
 
     def __enter__(self) -> Self:
@@ -71,7 +71,7 @@ class Lake:
             raise no_table(node.path or node.name)
         return table
 
-    def _rows(self, at: Version) -> TableRows:
+    def _rows(self, at: TableAt) -> TableRows:
         try:
             table = self._table(at.table)
             if at.version is None:
@@ -81,7 +81,7 @@ class Lake:
         except RowlineError as error:
             raise UnknowableError(str(error)) from None
 
-    def _history(self, at: Version) -> History:
+    def _history(self, at: TableAt) -> History:
         """The commits that led to a version."""
         try:
             table = self._table(at.table)
@@ -91,7 +91,7 @@ class Lake:
         except RowlineError as error:
             raise UnknowableError(str(error)) from None
 
-    def origin(self, table: Node, commit: Commit) -> origins.Origin | None:
+    def origin(self, table: Node, commit: Commit) -> origins.CommitOrigin | None:
         with self._database.reading() as session:
             found = origins.origin(session, table.id, commit.version, commit.committed_at)
         return found and _as_seen(found)
@@ -101,7 +101,7 @@ class Lake:
             return origins.has_sources(session, table.id)
 
 
-def _as_seen(origin: origins.Origin) -> origins.Origin:
+def _as_seen(origin: origins.CommitOrigin) -> origins.CommitOrigin:
     """A run's SQL and its column lineage would tell of a hidden table that it used."""
     run = visibility.shown(origin.run)
     if all(map(visibility.sees, origin.names)):
@@ -110,6 +110,6 @@ def _as_seen(origin: origins.Origin) -> origins.Origin:
     return origin._replace(run=run, names=names, sql=None, outputs=[])
 
 
-def in_plain_words(error: UnknowableError) -> str:
+def reason_of(error: UnknowableError) -> str:
     gone = "files that it needs are gone (vacuumed or expired)"
     return gone if error.reason == FILES_GONE else error.reason

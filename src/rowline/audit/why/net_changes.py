@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rowline.audit.history import History
 from rowline.audit.why.images import load_images
-from rowline.audit.why.writes import Write
+from rowline.audit.why.writes import TableWrite
 from rowline.emitters.diff.database import open_database, same
 from rowline.emitters.diff.unified_schema import ColumnPath, UnifiedSchema
 from rowline.rows.images import AFTER, BEFORE, as_images, take_images
@@ -23,18 +23,18 @@ _NONE = -1
 _PAIRS_AT_ONCE = 50_000
 
 
-class Sought(NamedTuple):
+class SoughtRows(NamedTuple):
     """Rows as they were before some commits, and as they are after them."""
 
     old: Sequence[RowSet]
     new: Sequence[RowSet]
     read: Collection[str] | None = None
     """The columns by which a row is recognised, or None for all."""
-    bearing: Collection[str] | None = None
+    relevant: Collection[str] | None = None
     """The columns whose changes count, or None for all."""
 
 
-class Keys(NamedTuple):
+class PairingKeys(NamedTuple):
     given: Sequence[ColumnPath]
     guess: Callable[[], list[str]] = list
     """Asked only if row ids leave rows to pair."""
@@ -43,7 +43,7 @@ class Keys(NamedTuple):
 class NetChanges(NamedTuple):
     """Pairs of row numbers in `left` and `arrived`. An insert or a delete has -1 on one side."""
 
-    write: Write
+    write: TableWrite
     left: RowSet
     arrived: RowSet
     before: NDArray[np.int64]
@@ -99,7 +99,7 @@ class NetChanges(NamedTuple):
         return take_images(as_images(found, self.commit_index, side), places, exists)
 
 
-def net_changes(write: Write, sought: Sought, key: Keys) -> NetChanges:
+def net_changes(write: TableWrite, sought: SoughtRows, key: PairingKeys) -> NetChanges:
     """The changes to the sought rows. A row is followed by its id, its key or its values."""
     left, arrived = write.moved_rows()
     before = after = np.zeros(0, np.int64)
@@ -122,20 +122,20 @@ def net_changes(write: Write, sought: Sought, key: Keys) -> NetChanges:
                 return [names[name] for name in names if name in found]
 
             is_whole = all(len(path) == 1 for path in key.given)
-            needs_key = _both_sides_have_strangers(database, own(None))
+            needs_key = _both_sides_have_unmatched(database, own(None))
             given = [path[0] for path in key.given if is_whole]
             guessed = key.guess() if needs_key else []
             keys = list(filter(None, map(own, (given, guessed))))
             lacks_key = needs_key and not keys and not left.layout.lineage
-            _choose(database, len(sought.old), own(sought.read), keys)
-            before, after, used = _pair(database, keys, own(None), own(sought.bearing))
+            _keep_changed_images(database, len(sought.old), own(sought.read), keys)
+            before, after, used = _pair(database, keys, own(None), own(sought.relevant))
             if own(guessed) not in used or own(guessed) == own(given):
                 guessed = []
     hides_updates = lacks_key and bool(_NONE in before or _NONE in after)
     return NetChanges(write, left, arrived, before, after, hides_updates, guessed)
 
 
-def _both_sides_have_strangers(database: "DuckDBPyConnection", every: list[str]) -> bool:
+def _both_sides_have_unmatched(database: "DuckDBPyConnection", every: list[str]) -> bool:
     """A stranger is an image that has neither its id nor its values on the other side."""
     absent = " AND ".join(
         f"NOT EXISTS (FROM images o WHERE o.side = 1 - i.side AND {each})"
@@ -148,7 +148,7 @@ def _same(one: str, other: str, columns: Sequence[str]) -> str:
     return same(one, other, columns) or "TRUE"
 
 
-def _choose(
+def _keep_changed_images(
     database: "DuckDBPyConnection", old: int, read: list[str], keys: list[list[str]]
 ) -> None:
     """Keep the images of the sought rows that are not the same before and after."""
@@ -170,7 +170,7 @@ def _choose(
 
 
 def _pair(
-    database: "DuckDBPyConnection", keys: list[list[str]], every: list[str], bearing: list[str]
+    database: "DuckDBPyConnection", keys: list[list[str]], every: list[str], relevant: list[str]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], list[list[str]]]:
     """The rows' numbers before and after, and those of the keys that paired any."""
     database.execute("CREATE TABLE pairs (before BIGINT, after BIGINT, differs BOOLEAN)")
@@ -180,7 +180,7 @@ def _pair(
         rows = f"""SELECT *, row_number() OVER {window} AS place, count(*) OVER {window} AS equals
             FROM chosen"""
         [(count,)] = database.execute(f"""
-            INSERT INTO pairs SELECT b.n, a.n, NOT ({_same("b", "a", bearing)})
+            INSERT INTO pairs SELECT b.n, a.n, NOT ({_same("b", "a", relevant)})
             FROM ({rows}) b JOIN ({rows}) a ON {_same("b", "a", [*columns, "place"])}
             WHERE b.side = {BEFORE} AND a.side = {AFTER} AND {only}""").fetchall()
         for side, name in enumerate(("before", "after")):
@@ -192,7 +192,7 @@ def _pair(
     pair_by(["id"], "b.id IS NOT NULL")
     pair_by(every)
     used = [key for key in keys if pair_by(key, "b.equals = 1 AND a.equals = 1")]
-    pair_by(bearing)
+    pair_by(relevant)
     found = database.sql(f"""
         SELECT before, after FROM pairs WHERE differs
         UNION ALL SELECT n, {_NONE} FROM chosen WHERE side = {BEFORE}

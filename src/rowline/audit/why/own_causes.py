@@ -1,13 +1,13 @@
 """Reasons for a change that lie in the job itself, and not in its sources' rows."""
 
 from rowline.audit.replay.replay import REPLAYED
-from rowline.audit.why.hop import Hop
+from rowline.audit.why.hop import RowHop
 from rowline.audit.why.tested_rows import Hops
 
 _UNCHANGED = "no source row behind it changed"
 
 
-def change_in_the_job(hop: Hop, old: Hops) -> str | None:
+def change_in_the_job(hop: RowHop, old: Hops) -> str | None:
     """Found by giving the old run's sources to the new run's statement, at the new run's time."""
     for earlier, sources in old:
         if not (hop.replay and earlier and earlier.replay and earlier.origin and hop.origin):
@@ -24,7 +24,7 @@ def change_in_the_job(hop: Hop, old: Hops) -> str | None:
     return None
 
 
-def no_change_upstream(hop: Hop, old: Hops) -> str:
+def no_change_upstream(hop: RowHop, old: Hops) -> str:
     if lost := [found[0].at.version for each, found in old if not (each and each.origin)]:
         return f"{_UNCHANGED}, but no run is known for its earlier value, in version {lost[0]}"
     statements = {each.origin.sql for each, _ in old if each and each.origin}

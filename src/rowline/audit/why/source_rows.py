@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rowline.audit.replay.replay import REPLAYED, SUPERSET
-from rowline.audit.why.lake import Version
+from rowline.audit.why.lake import TableAt
 from rowline.rows.row_set import RowSet
 from rowline.store.records import Run
 
@@ -12,14 +12,14 @@ from rowline.store.records import Run
 class SourceRows(NamedTuple):
     """Rows of one version that lie behind others. Without rows, it only has a reason to give."""
 
-    at: Version
+    at: TableAt
     rows: RowSet | None
     basis: str
     reason: str | None = None
     run: Run | None = None
     """The run that read them."""
     is_followed: bool = True
-    behind: Version | None = None
+    behind: TableAt | None = None
     """Where the rows are that came from these."""
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from rowline._core.errors import UnknowableError
 from rowline.audit.replay.replay import REPLAYED, UNKNOWN
 from rowline.audit.why.hops import hops
-from rowline.audit.why.lake import Lake, Version, in_plain_words
+from rowline.audit.why.lake import LakeReader, TableAt, reason_of
 from rowline.audit.why.source_rows import SourceRows, as_superset, merged
 from rowline.emitters.files.batches import BATCH_BYTES, as_array, slices
 from rowline.rows.json_values import JSON_TEXT, json_rows
@@ -29,10 +29,10 @@ _BEHIND_SUPERSET = "it lies behind a superset"
 
 
 def walk(
-    lake: Lake, at: Version, rows: RowSet, most: int | None
+    lake: LakeReader, at: TableAt, rows: RowSet, max_depth: int | None
 ) -> Iterator[tuple[int, SourceRows]]:
     """Nearest first, each with its depth. The walk ends at tables that have no reported source."""
-    level, seen = [SourceRows(at, rows, REPLAYED)], dict[tuple[Version, str], RowSet]()
+    level, seen = [SourceRows(at, rows, REPLAYED)], dict[tuple[TableAt, str], RowSet]()
     for depth in count(1):
         found: list[SourceRows] = []
         for each in level:
@@ -44,7 +44,7 @@ def walk(
         found = merged(found)
         yield from ((depth, each) for each in found)
         level = []
-        followed = (x for x in found if x.rows and x.is_followed and depth != most)
+        followed = (x for x in found if x.rows and x.is_followed and depth != max_depth)
         for each in merged(SourceRows(x.at, x.rows, x.basis) for x in followed):
             assert each.rows
             known = seen.get((each.at, each.basis), each.rows.with_parts(()))
@@ -65,7 +65,7 @@ def records(found: Iterable[tuple[int, SourceRows]]) -> Iterator[pa.Table]:
                     values = json_rows(as_array(part["values"]), each.rows.columns.all)
                     yield _records(depth, each, part["id"], as_json_text(values))
         except UnknowableError as error:
-            each = each._replace(rows=None, basis=UNKNOWN, reason=in_plain_words(error))
+            each = each._replace(rows=None, basis=UNKNOWN, reason=reason_of(error))
         if not each.rows:
             yield _records(depth, each, pa.nulls(1, pa.int64()), as_json_text([None]))
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from rowline.audit.why.hop import Hop
-from rowline.audit.why.lake import Lake, Version
+from rowline.audit.why.hop import RowHop
+from rowline.audit.why.lake import LakeReader, TableAt
 from rowline.audit.why.source_rows import SourceRows
 from rowline.rows.row_set import RowSet
 from rowline.store.records import Node
 
-Hops = Sequence[tuple[Hop | None, list[SourceRows]]]
+Hops = Sequence[tuple[RowHop | None, list[SourceRows]]]
 """For each commit that wrote some rows, their sources. A commit that is not known has no hop."""
 
 
@@ -27,7 +27,7 @@ def rows_in(table: Node, side: Hops) -> list[RowSet]:
 
 
 def tested_rows(
-    lake: Lake, source: Version, start: Sequence[str | None], old: Hops, new: Hops
+    lake: LakeReader, source: TableAt, start: Sequence[str | None], old: Hops, new: Hops
 ) -> tuple[list[RowSet], list[RowSet]] | None:
     """Before and after. None if each run would have done the same with the other's version."""
     table = source.table
@@ -41,7 +41,7 @@ def tested_rows(
             if not (hop and hop.replay):
                 continue
             for read in (x for x, at in hop.versions.items() if at.table.id == table.id):
-                other = lake.rows(Version(table, version))
+                other = lake.rows(TableAt(table, version))
                 mixed = other.with_rows_swapped(
                     rows_in(table, opposite), rows_in(table, [(hop, sources)])
                 )

@@ -13,7 +13,7 @@ from rowline.store.visibility import scrubbed
 
 if TYPE_CHECKING:
     from rowline.audit.why.causes import Cause
-    from rowline.audit.why.lake import Lake, Version
+    from rowline.audit.why.lake import LakeReader, TableAt
     from rowline.audit.why.source_rows import SourceRows
     from rowline.rows.row_set import RowSet
     from rowline.store.records import Node
@@ -23,7 +23,7 @@ _INDENT = "  "
 _CAUSES_SHOWN = 3
 
 
-def lines(question: api.Question, where: Sequence[str], flag: str = "") -> Iterator[str]:
+def lines(question: api.WhyQuestion, where: Sequence[str], flag: str = "") -> Iterator[str]:
     cause = question.cause
     return _cause_lines(question.lake, cause, where, flag) if cause else _lines(question)
 
@@ -40,7 +40,7 @@ def _short(table: "Node") -> str:
     return table.name.rpartition("/")[2]
 
 
-def _job(lake: "Lake", run_id: str, name: str | None) -> str:
+def _job(lake: "LakeReader", run_id: str, name: str | None) -> str:
     """A Spark statement is named after its plan, so people know it by its application."""
     run = lake.store.run(run_id)
     is_spark = run and run.parent_id and (run.engine or "").lower().startswith("spark")
@@ -50,7 +50,7 @@ def _job(lake: "Lake", run_id: str, name: str | None) -> str:
     return scrubbed(name) or f"run {run_id}"
 
 
-def _lines(question: api.Question) -> Iterator[str]:
+def _lines(question: api.WhyQuestion) -> Iterator[str]:
     at = question.at
     yield f"{counted(len(question.rows), 'row')} of {_short(at.table)} at version {at.version}"
     yield from _some_rows(question.rows, 1)
@@ -61,7 +61,7 @@ def _lines(question: api.Question) -> Iterator[str]:
 
 
 def _branches(
-    lake: "Lake", waiting: "list[tuple[int, SourceRows]]", at: "Version", depth: int
+    lake: "LakeReader", waiting: "list[tuple[int, SourceRows]]", at: "TableAt", depth: int
 ) -> Iterator[str]:
     """Each version's sources are shown once, under the last mention of that version."""
     own = [found for place, found in waiting if (place, found.behind) == (depth, at)]
@@ -75,7 +75,7 @@ def _branches(
             yield from _branches(lake, waiting, found.at, depth + 1)
 
 
-def _heading(lake: "Lake", found: "SourceRows") -> str:
+def _heading(lake: "LakeReader", found: "SourceRows") -> str:
     table = _short(found.at.table) + (f" at version {found.at.version}" if found.at.version else "")
     if not found.run or (found.behind and found.at == found.behind):
         return f"what lies behind {table} is unknown"
@@ -101,7 +101,9 @@ def _some_rows(rows: "RowSet", depth: int) -> Iterator[str]:
         yield f"{_INDENT * depth}and {len(rows) - _ROWS_SHOWN:,} more"
 
 
-def _cause_lines(lake: "Lake", root: "Cause", where: Sequence[str], flag: str) -> Iterator[str]:
+def _cause_lines(
+    lake: "LakeReader", root: "Cause", where: Sequence[str], flag: str
+) -> Iterator[str]:
     subject = f"{_short(root.table)}, {' '.join(where)}"
     if not root.changes:
         yield f"{subject}: its last change is unknown: {scrubbed(root.reason)}"
@@ -128,7 +130,7 @@ def _cause_lines(lake: "Lake", root: "Cause", where: Sequence[str], flag: str) -
         yield from _next_commands(lake, cause, flag)
 
 
-def _effect(lake: "Lake", root: "Cause") -> str:
+def _effect(lake: "LakeReader", root: "Cause") -> str:
     from rowline.audit.display import for_display
     from rowline.audit.why.cause_records import change_records
 
@@ -151,14 +153,14 @@ def _counts(cause: "Cause", of_table: str) -> str:
     )
 
 
-def _because(lake: "Lake", cause: "Cause") -> str:
+def _because(lake: "LakeReader", cause: "Cause") -> str:
     if not cause.changes:
         return f"perhaps because of {_short(cause.table)}: {scrubbed(cause.reason)}"
     counts = _counts(cause, f" of {_short(cause.table)}")
     return f"{'' if cause.is_certain else 'perhaps '}because {counts} {_commit(lake, cause)}"
 
 
-def _commit(lake: "Lake", cause: "Cause") -> str:
+def _commit(lake: "LakeReader", cause: "Cause") -> str:
     commit = cause.commit
     author = lake.authors(cause.table).of(commit)
     user = commit.writer.user and f"user {commit.writer.user}"
@@ -166,7 +168,7 @@ def _commit(lake: "Lake", cause: "Cause") -> str:
     return f"at version {commit.version}, by {by}"
 
 
-def _next_commands(lake: "Lake", cause: "Cause", flag: str) -> Iterator[str]:
+def _next_commands(lake: "LakeReader", cause: "Cause", flag: str) -> Iterator[str]:
     version, table = cause.commit.version, shlex.quote(cause.table.path or cause.table.name)
     affected, undone = f"{table} --at {version}", f"--from {version} --to {version}"
     if run := lake.authors(cause.table).of(cause.commit).run:
@@ -175,9 +177,9 @@ def _next_commands(lake: "Lake", cause: "Cause", flag: str) -> Iterator[str]:
     yield f"To undo it:           rowline revert {table} {undone}{_key_flags(lake, cause)}{flag}"
 
 
-def _key_flags(lake: "Lake", cause: "Cause") -> str:
+def _key_flags(lake: "LakeReader", cause: "Cause") -> str:
     """`revert` needs a key where there are no row ids."""
-    from rowline.audit.why.lake import Version
+    from rowline.audit.why.lake import TableAt
     from rowline.audit.why.row_keys import leading_key
 
     assert cause.changes
@@ -186,5 +188,5 @@ def _key_flags(lake: "Lake", cause: "Cause") -> str:
     names: list[str] = []
     for version in (cause.commit.parent_version, cause.commit.version):
         with suppress(UnknowableError):
-            names = names or leading_key(lake.rows(Version(cause.table, version)))
+            names = names or leading_key(lake.rows(TableAt(cause.table, version)))
     return "".join(f" --key {shlex.quote(name)}" for name in names or ["COL"])

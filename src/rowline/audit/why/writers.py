@@ -18,7 +18,7 @@ from rowline.facets.commit import Commit
 from rowline.rows.row_set import RowSet
 
 
-class Written(NamedTuple):
+class LastWrite(NamedTuple):
     commit_index: int | None
     rows: RowSet
     reason: str | None = None
@@ -30,7 +30,7 @@ _EQUAL_ROWS = "rows with equal values and no ids cannot be told apart"
 
 def last_writers(
     history: History, rows: RowSet, writes_all: Callable[[Commit], bool]
-) -> Iterator[Written]:
+) -> Iterator[LastWrite]:
     """`writes_all` says whether a commit's statement wrote every row of the files that it added."""
     blame = LogBlame(history, by_id=bool(rows.layout.lineage))
     by_commit = defaultdict(list)
@@ -44,12 +44,12 @@ def last_writers(
         start += len(part[1])
     for index, numbers in by_commit.items():
         own = rows.pick(np.concatenate(numbers))
-        yield from _by_files(history, own, writes_all) if index is None else [Written(index, own)]
+        yield from _by_files(history, own, writes_all) if index is None else [LastWrite(index, own)]
 
 
 def _by_files(
     history: History, rows: RowSet, writes_all: Callable[[Commit], bool]
-) -> Iterator[Written]:
+) -> Iterator[LastWrite]:
     """Go to the commit that added a row's file, and on to its earlier file if it was a copy."""
     added: dict[str, int] = {}
     for index, step in enumerate(history.steps):
@@ -58,7 +58,7 @@ def _by_files(
                 added.setdefault(after.location, index)  # a restore adds it once more
     pending: list[tuple[RowSet, str | None]] = [(rows, None)]
     while pending:
-        own, doubt = pending.pop()
+        own, uncertain_reason = pending.pop()
         by_commit = defaultdict(list)
         for part in own.parts:
             by_commit[added.get(part[0].location)].append(part)
@@ -66,18 +66,18 @@ def _by_files(
             group = own.with_parts(parts)
             commit = None if at is None else history.steps[at].commit
             if at is None or not commit or commit.kind in ("gap", "rollback"):
-                yield Written(None, group, "the commit that wrote the row has expired")
+                yield LastWrite(None, group, "the commit that wrote the row has expired")
             elif _has_no_copies(history.steps[at], writes_all):
-                yield Written(at, group, doubt)
+                yield LastWrite(at, group, uncertain_reason)
             else:
                 try:
                     new, earlier, has_equals = _copied(history, at, group)
                 except UnknowableError as error:
                     copier = f"version {commit.version} may have copied the row"
-                    yield Written(None, group, f"{copier}, but {error.reason}")
+                    yield LastWrite(None, group, f"{copier}, but {error.reason}")
                     continue
-                reason = doubt or (_EQUAL_ROWS if has_equals else None)
-                yield from [Written(at, new, reason)] if new else ()
+                reason = uncertain_reason or (_EQUAL_ROWS if has_equals else None)
+                yield from [LastWrite(at, new, reason)] if new else ()
                 pending += [(earlier, reason)] if earlier else []
 
 

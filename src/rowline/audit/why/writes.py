@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from rowline.audit.history import History
 from rowline.audit.why.images import moved_rows
-from rowline.audit.why.lake import Lake, Version
+from rowline.audit.why.lake import LakeReader, TableAt
 from rowline.rows.row_set import RowSet
 from rowline.store.records import Node
 
 
-class Write(NamedTuple):
+class TableWrite(NamedTuple):
     history: History
     first_index: int
     last_index: int
@@ -22,22 +22,24 @@ class Write(NamedTuple):
         return left, arrived
 
 
-def newest_writes(lake: Lake, table: Node, history: History, start: int = 0) -> Iterator[Write]:
+def newest_writes(
+    lake: LakeReader, table: Node, history: History, start: int = 0
+) -> Iterator[TableWrite]:
     """Those that changed rows, back to the commit with the index `start`."""
     indexes = reversed(range(start, len(history.steps)))
     changing = (index for index in indexes if not history.changes_no_rows(index))
     last = next(changing, None)
     while last is not None:
         earlier = next(changing, None)
-        if earlier is not None and _is_one_write(lake, table, Write(history, earlier, last)):
-            yield Write(history, earlier, last)
+        if earlier is not None and _is_one_write(lake, table, TableWrite(history, earlier, last)):
+            yield TableWrite(history, earlier, last)
             earlier = next(changing, None)
         else:
-            yield Write(history, last, last)
+            yield TableWrite(history, last, last)
         last = earlier
 
 
-def _is_one_write(lake: Lake, table: Node, write: Write) -> bool:
+def _is_one_write(lake: LakeReader, table: Node, write: TableWrite) -> bool:
     """One run made both commits, or one job emptied the table and then filled it."""
     steps = [write.history.steps[index] for index in (write.first_index, write.last_index)]
     changes = (step.complete_change for step in steps)
@@ -51,4 +53,4 @@ def _is_one_write(lake: Lake, table: Node, write: Write) -> bool:
     is_same_application = first.verb and first.run.parent_id == last.run.parent_id
     if not (is_same_application or first.run.job.id == last.run.job.id):
         return False
-    return not lake.rows(Version(table, steps[0].commit.version)).size
+    return not lake.rows(TableAt(table, steps[0].commit.version)).size

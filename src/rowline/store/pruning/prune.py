@@ -28,7 +28,7 @@ _LATE_EVENT = "SELECT 1 FROM store_events WHERE serial > :last AND time + 0 < :h
 _LAST_EVENT = "SELECT serial, digest FROM store_events ORDER BY serial DESC LIMIT 1"
 
 
-class Pruned(NamedTuple):
+class PrunedEvents(NamedTuple):
     events: int = 0
     kept: int = 0
     """The old events that are still needed."""
@@ -42,9 +42,9 @@ class Pruning:
     landmarks: Collection[str] = ()
     """The digests of events by which a collector knows that the store has not been replaced."""
 
-    def run(self, before: int) -> Pruned:
+    def run(self, before: int) -> PrunedEvents:
         """Remove the events before this time that no question about a later time needs."""
-        total, horizon = Pruned(), BEGINNING
+        total, horizon = PrunedEvents(), BEGINNING
         with closing(Database(Address(self.url))) as database:
             while horizon != before and not self.should_stop():
                 with database.reading() as session:
@@ -54,10 +54,10 @@ class Pruning:
                     ends = session.values(_NTH_TIME, most=EVENTS_IN_A_PASS, **period)
                 horizon = before if self.dry_run else min(ends, default=before)
                 done = self._pass(database, horizon)
-                total = Pruned(total.events + done.events, done.kept)
+                total = PrunedEvents(total.events + done.events, done.kept)
         return total
 
-    def _pass(self, database: Database, horizon: int) -> Pruned:
+    def _pass(self, database: Database, horizon: int) -> PrunedEvents:
         transaction = database.reading if self.dry_run else database.writing
         if not self.dry_run:
             # From here on, what has been concluded about the time before it stays as it is.
@@ -73,7 +73,7 @@ class Pruning:
         # The pins know nothing of the events that arrive from now on, so those wait for next time.
         for page in _pages(database, horizon, last.serial):
             if self.should_stop():
-                return Pruned(removed, kept)
+                return PrunedEvents(removed, kept)
             with transaction() as session:
                 decision = selection.decide(session, page)
                 if not self.dry_run:
@@ -89,7 +89,7 @@ class Pruning:
                 batch.update_tables(session, changed)
                 unchecked.prune(session, horizon)
                 fired.prune(session, horizon)
-        return Pruned(removed, kept)
+        return PrunedEvents(removed, kept)
 
 
 def _pages(database: Database, horizon: int, last: int) -> Iterator[list[OldEvent]]:

@@ -10,7 +10,7 @@ from rowline._core.deadlines import checked
 from rowline.store.queries import nodes, search
 from rowline.store.queries.columns import ColumnNames
 from rowline.store.queries.nodes import LatestFacets
-from rowline.store.queries.walk import Marks, Position, TraversedEdge, Walk, edge_order
+from rowline.store.queries.walk import Marks, TraversedEdge, Walk, WalkPosition, edge_order
 from rowline.store.records import Edge, Graph, Node, Reached, Step
 from rowline.store.session import Session
 
@@ -22,7 +22,7 @@ class _Visit(NamedTuple):
 
 
 def reached(
-    session: Session, traversed: Iterable[TraversedEdge], start: Iterable[Position] = ()
+    session: Session, traversed: Iterable[TraversedEdge], start: Iterable[WalkPosition] = ()
 ) -> list[Reached]:
     """A row for each table or job. A table whose columns differ in their marks gets several."""
     tables: dict[str, set[_Visit]] = defaultdict(set)
@@ -80,7 +80,7 @@ def tagged(walk: Walk, tag: str) -> list[Reached]:
         )
         known = {key: search.known_columns(session, tables[key], as_of)[1] for key in tables}
         start = {
-            Position(table_id, column)
+            WalkPosition(table_id, column)
             for table_id, column, _ in start
             if table_id in known
             if not (column and known[table_id]) or any(map(column.overlaps, known[table_id]))
@@ -88,7 +88,7 @@ def tagged(walk: Walk, tag: str) -> list[Reached]:
     return reached(session, traversed, start)
 
 
-def _tagged_positions(session: Session, tag: str, as_of: int | None) -> list[Position]:
+def _tagged_positions(session: Session, tag: str, as_of: int | None) -> list[WalkPosition]:
     """The tables and columns with the tag. KEY matches any value but false, KEY=VALUE only one."""
     query = """SELECT DISTINCT s.table_id FROM store_descriptions d CROSS JOIN store_spans s
         WHERE d.aspect = 'tags' AND s.name_id = d.subject_id"""
@@ -102,7 +102,7 @@ def _tagged_positions(session: Session, tag: str, as_of: int | None) -> list[Pos
         return wanted == f"{name}={value or 'true'}" or (wanted == name and value != "false")
 
     return [
-        Position(table_id, column)
+        WalkPosition(table_id, column)
         for table_id in table_ids
         for column, tags in facets.tags(table_id, names).items()
         if any(map(matches, tags))
@@ -112,7 +112,7 @@ def _tagged_positions(session: Session, tag: str, as_of: int | None) -> list[Pos
 def migration_order(walk: Walk, tables: Sequence[Node]) -> list[Step]:
     """Put sources first, also where the path between two leads through tables not being moved."""
     chosen = {table.id: table for table in tables}
-    hops = (edge.hop for edge in walk.traverse(map(Position, chosen)))
+    hops = (edge.hop for edge in walk.traverse(map(WalkPosition, chosen)))
     pairs = [(hop.end.table_id, hop.start.table_id) for hop in hops if hop.end]
     steps = [
         Step(step=level + 1, table=chosen[each], cycle=len(members) > 1)
@@ -147,7 +147,7 @@ def _in_levels(
 
 def without_lineage(up: Walk, tables: Sequence[Node]) -> list[Node]:
     """Those of the tables that are not dropped, and that no edge ties to another table."""
-    start = [Position(each.id) for each in tables]
+    start = [WalkPosition(each.id) for each in tables]
     edges = up.traverse(start, 1)
     edges += replace(up, downstream=True).traverse(start, 1)
     pairs = ({each.hop.start.table_id, each.hop.end.table_id} for each in edges if each.hop.end)
@@ -158,8 +158,10 @@ def without_lineage(up: Walk, tables: Sequence[Node]) -> list[Node]:
 def whole_graph(up: Walk) -> Graph:
     session, down = up.session, replace(up, downstream=True)
     table_ids = search.live_table_ids(session, up.as_of)
-    readers = [x for x in down.edges(down.traverse(map(Position, table_ids), 1)) if not x.target]
-    edges = up.edges(up.traverse(map(Position, table_ids))) + readers
+    readers = [
+        x for x in down.edges(down.traverse(map(WalkPosition, table_ids), 1)) if not x.target
+    ]
+    edges = up.edges(up.traverse(map(WalkPosition, table_ids))) + readers
     return graph_of(sorted(edges, key=edge_order), nodes.load(session, table_ids).values())
 
 

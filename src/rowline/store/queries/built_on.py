@@ -61,7 +61,7 @@ class BuiltOn:
         self._since = min(self._since, time - CLOCK_SKEW)
         self._mark(table_id, version, time, certain)
 
-    def edges(self, most: int | None) -> list[Edge]:
+    def edges(self, max_depth: int | None) -> list[Edge]:
         """Their depth is the step at which to rebuild their target."""
         while self._changed:
             del self._changed[table_id := next(iter(self._changed))]
@@ -70,7 +70,9 @@ class BuiltOn:
         pairs = [(link.source_id, link.target_id) for link in self._links if link.source_id]
         steps = levels(pairs)
         found = [(link, steps[link.target_id], sure) for link, sure in self._links.items()]
-        return self._walk.edges([each for each in found if most is None or each[1] <= most])
+        return self._walk.edges(
+            [each for each in found if max_depth is None or each[1] <= max_depth]
+        )
 
     def _mark(self, table_id: str, written: Version, time: int, certain: bool) -> None:
         carrying, version = self._carrying[table_id], written.version

@@ -86,7 +86,7 @@ def _rows(session: Session, condition: str, **parameters: Any) -> list[CommitRow
     return list(map(CommitRow._make, session.rows(f"{_SELECT} WHERE {condition}", **parameters)))
 
 
-class Past:
+class PastCommits:
     """What came before some commits. Most questions are settled by the two just before."""
 
     def __init__(self, session: Session, commits: Sequence[CommitRow]) -> None:

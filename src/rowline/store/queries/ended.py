@@ -51,7 +51,7 @@ _STARTS = f"""SELECT min(first_at), max(first_at) FROM store_runs
     WHERE shape_id IN :ids AND moment = 'began'"""
 
 
-class Flow(NamedTuple):
+class ReportedFlow(NamedTuple):
     """What an edge says that its job does. None stands for any table, column or transformation."""
 
     job_id: str
@@ -100,7 +100,7 @@ class _Uses(NamedTuple):
 
 def have_ended(
     session: Session,
-    edges: Collection[tuple[Flow, RunFacts]],
+    edges: Collection[tuple[ReportedFlow, RunFacts]],
     names: ColumnNames,
     as_of: int | None,
 ) -> list[bool]:
@@ -109,7 +109,7 @@ def have_ended(
     job_ids = {flow.job_id for flow, _ in edges}
     last_completed = dict(session.rows(_LAST_COMPLETED, ids=job_ids, before=before))
 
-    def is_old(flow: Flow, run: RunFacts) -> bool:
+    def is_old(flow: ReportedFlow, run: RunFacts) -> bool:
         latest = last_completed.get(flow.job_id)
         return not run.declared and latest is not None and latest - run.last_at > _WAIT
 
@@ -126,7 +126,7 @@ class _JobHistory:
     def __init__(
         self,
         session: Session,
-        edges: Collection[tuple[Flow, RunFacts]],
+        edges: Collection[tuple[ReportedFlow, RunFacts]],
         names: ColumnNames,
         before: int,
     ) -> None:
@@ -152,7 +152,7 @@ class _JobHistory:
         self._lineage: dict[tuple[str, str, str], _ColumnLineage] = {}
         self._pauses: dict[frozenset[str], int] = {}
 
-    def has_ended(self, flow: Flow, run: RunFacts) -> bool:
+    def has_ended(self, flow: ReportedFlow, run: RunFacts) -> bool:
         uses = self._uses_of(flow)
         last_use = max(run.last_at, uses.last_at)
 
@@ -178,7 +178,7 @@ class _JobHistory:
             self._pauses[uses.shape_ids] = max((b - a for a, b in pairwise(starts)), default=0)
         return self._pauses[uses.shape_ids]
 
-    def _uses_of(self, flow: Flow) -> _Uses:
+    def _uses_of(self, flow: ReportedFlow) -> _Uses:
         source, target = (end and end.name_id for end in (flow.source, flow.target))
         key = source, target, flow._replace(source=None, target=None)
         if key not in self._uses:
@@ -198,7 +198,7 @@ class _JobHistory:
             )
         return self._uses[key]
 
-    def _has(self, shape: _Shape, flow: Flow) -> bool | None:
+    def _has(self, shape: _Shape, flow: ReportedFlow) -> bool | None:
         """Whether a shape that names one end of the flow has the flow. None if it does not say."""
         if not (flow.source and flow.target):
             return True
@@ -241,13 +241,15 @@ class _JobHistory:
         return _ColumnLineage(by_column, bool(links), not lacks_column_lineage(links))
 
 
-def _carries(link: _Link, flow: Flow) -> bool:
+def _carries(link: _Link, flow: ReportedFlow) -> bool:
     columns = (link.source_column, flow.source_column), (link.target_column, flow.target_column)
     transformations = {link.transformation, flow.transformation} - {None}
     return len(transformations) < 2 and all(a.overlaps(b) for a, b in columns if a and b)
 
 
-def _load_shapes(session: Session, flows: Collection[Flow], before: int) -> Collection[_Shape]:
+def _load_shapes(
+    session: Session, flows: Collection[ReportedFlow], before: int
+) -> Collection[_Shape]:
     shapes = {}
     rows = session.rows(_SHAPES, ids={flow.job_id for flow in flows}, before=before)
     for shape_id, job_id, first, last, seen_at in rows:

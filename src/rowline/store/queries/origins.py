@@ -31,7 +31,7 @@ _NEWEST = f"""SELECT table_version, time, format FROM store_history
     ORDER BY time DESC, place DESC, id DESC LIMIT {MAX_POSSIBLE_VERSIONS + 1}"""
 
 
-class Origin(NamedTuple):
+class CommitOrigin(NamedTuple):
     run: Run
     names: dict[str, tuple[Name, ...]]
     """Of each table that the run used, by its id."""
@@ -55,7 +55,9 @@ def was_cloned_into(session: Session, table_id: str) -> bool:
     return bool(session.rows(query, id=table_id))
 
 
-def origin(session: Session, table_id: str, version: str, committed_at: datetime) -> Origin | None:
+def origin(
+    session: Session, table_id: str, version: str, committed_at: datetime
+) -> CommitOrigin | None:
     """None if the store lacks the commit or its run. The time tells a re-created table's apart."""
     commit = {"version": version, "key": version_key(version), "time": to_millis(committed_at)}
     run_id = next(iter(session.values(_AUTHOR, table=table_id, **commit)), None)
@@ -64,7 +66,7 @@ def origin(session: Session, table_id: str, version: str, committed_at: datetime
 
 def of_run(
     session: Session, run_id: str, table_id: str, committed_at: datetime | None
-) -> Origin | None:
+) -> CommitOrigin | None:
     """With no time of a commit, it has no possible versions."""
     if not (run := history.run(session, run_id)):
         return None
@@ -80,7 +82,7 @@ def of_run(
         for x in unsure
         if committed_at
     }
-    return Origin(
+    return CommitOrigin(
         run,
         {each: nodes.names_of(session, each) for each in table_ids},
         text(sql, "query"),

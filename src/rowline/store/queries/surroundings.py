@@ -7,7 +7,7 @@ from rowline.facets.names import path_of
 from rowline.store.queries import analysis, nodes
 from rowline.store.queries.columns import ColumnNames
 from rowline.store.queries.commit_rows import CommitRow
-from rowline.store.queries.walk import Position, Walk
+from rowline.store.queries.walk import Walk, WalkPosition
 from rowline.store.records import Node
 from rowline.store.session import Session
 from rowline.store.writing import linking
@@ -54,7 +54,7 @@ def readers(session: Session, commit: CommitRow, column: str) -> dict[str, bool]
     key = ColumnNames(session, [commit.table_id]).key(commit.table_id, column, time)
     walk = Walk(session, downstream=True, as_of=time, skip_ended=True)
     certain: dict[str, bool] = defaultdict(bool)
-    for edge in walk.traverse([Position(commit.table_id, key)], depth=1):
+    for edge in walk.traverse([WalkPosition(commit.table_id, key)], depth=1):
         end_id = edge.hop.end and edge.hop.end.table_id
         if end_id != commit.table_id and (reader_id := edge.hop.run.job_id or end_id):
             certain[reader_id] |= edge.certain
@@ -65,7 +65,9 @@ def readers(session: Session, commit: CommitRow, column: str) -> dict[str, bool]
 def downstream(session: Session, table_id: str, columns: Collection[str], time: int) -> list[Node]:
     """The tables, models and dashboards that a table or some columns feed, nearest first."""
     names = ColumnNames(session, [table_id])
-    start = [Position(table_id, names.key(table_id, name, time)) for name in columns]
-    edges = Walk(session, downstream=True, skip_ended=True).traverse(start or [Position(table_id)])
+    start = [WalkPosition(table_id, names.key(table_id, name, time)) for name in columns]
+    edges = Walk(session, downstream=True, skip_ended=True).traverse(
+        start or [WalkPosition(table_id)]
+    )
     found = {each.node.id: each.node for each in analysis.reached(session, edges)}
     return [node for node in found.values() if node.kind != "job" and node.id != table_id]

@@ -31,7 +31,7 @@ _HAS_TEXT = """lower(coalesce(h.operation, '') || ' ' || h.version || ' '
 _IN_RANGE = "h.table_id = :id AND h.time >= :start AND h.time <= :end"
 
 
-class Span(Record, frozen=True, kw_only=True):
+class TimeBucket(Record, frozen=True, kw_only=True):
     """The sums leave out the `unknown` counts. `version` is that of its commit, if it has one."""
 
     place: int
@@ -46,7 +46,7 @@ class Span(Record, frozen=True, kw_only=True):
     version: str
 
 
-def spans(session: Session, table: Node, start: int | None, end: int | None) -> list[Span]:
+def spans(session: Session, table: Node, start: int | None, end: int | None) -> list[TimeBucket]:
     """Those that have a commit, of `SPANS` from the first commit in the range to the last."""
     query = f"SELECT min(h.time), max(h.time) FROM store_history h WHERE {_IN_RANGE}"
     [(first, last)] = session.rows(query, **_range(table, start, end))
@@ -59,13 +59,14 @@ def spans(session: Session, table: Node, start: int | None, end: int | None) -> 
         FROM store_history h WHERE {_IN_RANGE} GROUP BY 1 ORDER BY 1"""
     rows = session.rows(query, length=last - first + 1, **_range(table, first, last))
     return [
-        Span(
+        TimeBucket(
             place=place,
             start=from_millis(since),
             end=from_millis(until),
             version=version,
             **{
-                name: int(n or 0) for name, n in zip(Span.__struct_fields__[3:], sums, strict=False)
+                name: int(n or 0)
+                for name, n in zip(TimeBucket.__struct_fields__[3:], sums, strict=False)
             },
         )
         for place, since, until, *sums, version in rows

@@ -23,7 +23,7 @@ _READS_ITSELF = f"""SELECT 1 FROM store_accesses a CROSS JOIN store_spans s
         AND {span_at("s", "a.name_id", "a.time")} AND s.table_id = :id"""
 
 
-class TableVersion(NamedTuple):
+class StoredVersion(NamedTuple):
     version: str
     time: int
     bases: tuple[str, ...] | None
@@ -38,7 +38,7 @@ class TableVersion(NamedTuple):
 class VersionHistory:
     def __init__(self, session: Session, table_id: str) -> None:
         self._session = session
-        self.versions: dict[str, TableVersion] = {}
+        self.versions: dict[str, StoredVersion] = {}
         """Oldest first."""
         self._current: list[tuple[int, str]] = []  # what readers saw from each time on
         self._files: dict[str | None, tuple[int, bool]] = {None: (0, True)}
@@ -52,11 +52,11 @@ class VersionHistory:
             for run_id in (each.run_id, *each.candidates):
                 self._by_run[run_id].append(each)
 
-    def made_by(self, run_id: str) -> list[TableVersion]:
+    def made_by(self, run_id: str) -> list[StoredVersion]:
         """The versions that the run made, or is a candidate for."""
         return self._by_run.get(run_id, [])
 
-    def _read(self, row: Any, commit: CommitFacts) -> TableVersion:
+    def _read(self, row: Any, commit: CommitFacts) -> StoredVersion:
         metadata, parent = commit.metadata, row.parent_version
         replaces, is_sure = self._replaces(row, commit)
         run_id, candidates = row.statement_id or row.run_id, tuple((row.candidates or "").split())
@@ -71,7 +71,7 @@ class VersionHistory:
             bases = None
         is_empty = row.inserted == row.updated == row.deleted == 0 and not replaces
         adds_values = row.kind == "data" and not is_empty
-        return TableVersion(row.version, row.time, bases, is_sure, adds_values, run_id, candidates)
+        return StoredVersion(row.version, row.time, bases, is_sure, adds_values, run_id, candidates)
 
     def _replaces(self, row: Any, commit: CommitFacts) -> tuple[bool, bool]:
         """Whether no earlier row is left, and whether that is sure.

@@ -11,7 +11,7 @@ from rowline.store.facts import RunFacts, Version, version_key
 from rowline.store.queries import nodes, uses
 from rowline.store.queries.origins import has_sources
 from rowline.store.queries.uses import TableUse, shown_basis
-from rowline.store.queries.version_history import TableVersion, VersionHistory
+from rowline.store.queries.version_history import StoredVersion, VersionHistory
 from rowline.store.queries.walk import edge_order
 from rowline.store.records import Edge
 from rowline.store.session import Session
@@ -89,16 +89,16 @@ class VersionWalk:
         return sorted(found, key=lambda x: (*edge_order(x)[:2], x.seen_at, edge_order(x)))
 
 
-def committed(version: TableVersion) -> Version:
+def committed(version: StoredVersion) -> Version:
     return Version(version.version, "commit", version.time)
 
 
-def built_from(walk: VersionWalk, table_id: str, version: str, most: int | None) -> list[Edge]:
+def built_from(walk: VersionWalk, table_id: str, version: str, max_depth: int | None) -> list[Edge]:
     """An edge for each source of each commit whose rows may still be in the version."""
     found: dict[Link, tuple[int, bool]] = {}
     seen: set[tuple[str, str, bool]] = set()
     level, depth = [(table_id, version, True)], 0
-    while level and depth != most:
+    while level and depth != max_depth:
         depth += 1
         links = [each for start in level for each in _sources(walk, *start, seen)]
         level = []

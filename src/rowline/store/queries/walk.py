@@ -13,7 +13,7 @@ from rowline._core.times import from_millis
 from rowline.store.facts import Version
 from rowline.store.queries import nodes
 from rowline.store.queries.columns import ColumnKey, ColumnNames
-from rowline.store.queries.ended import Flow, have_ended
+from rowline.store.queries.ended import ReportedFlow, have_ended
 from rowline.store.queries.hops import Hop, HopFinder, lacks_column_lineage
 from rowline.store.queries.structs import Structs
 from rowline.store.queries.uses import TableUse, feeding_versions, shown_basis
@@ -35,7 +35,7 @@ class Marks(NamedTuple):
         )
 
 
-class Position(NamedTuple):
+class WalkPosition(NamedTuple):
     """A table or a column that a walk has reached. With no column, it follows the whole table."""
 
     table_id: str
@@ -74,7 +74,9 @@ class Walk:
     def _structs(self) -> Structs:
         return Structs(self.session, self.as_of)
 
-    def traverse(self, roots: Iterable[Position], depth: int | None = None) -> list[TraversedEdge]:
+    def traverse(
+        self, roots: Iterable[WalkPosition], depth: int | None = None
+    ) -> list[TraversedEdge]:
         """An edge comes once for each run that reports it, and for each kind of path to it."""
         seen: dict[tuple[str, ColumnKey | None], list[Marks]] = defaultdict(list)
         found: list[TraversedEdge] = []
@@ -87,14 +89,14 @@ class Walk:
             traversed = self._level(frontier, level)
             found += traversed
             reached = {
-                Position(each.hop.end.table_id, each.end_column, each.marks)
+                WalkPosition(each.hop.end.table_id, each.end_column, each.marks)
                 for each in traversed
                 if each.hop.end
             }
             frontier = {p for p in reached if all(m.either(p.marks) != m for m in seen[p[:2]])}
         return found
 
-    def _level(self, frontier: set[Position], depth: int) -> list[TraversedEdge]:
+    def _level(self, frontier: set[WalkPosition], depth: int) -> list[TraversedEdge]:
         positions = defaultdict(list)
         for position in frontier:
             positions[position.table_id].append(position)
@@ -119,7 +121,7 @@ class Walk:
         ]
 
     def _follow(
-        self, position: Position, hop: Hop, names: ColumnNames, depth: int
+        self, position: WalkPosition, hop: Hop, names: ColumnNames, depth: int
     ) -> Iterator[TraversedEdge]:
         def key(side: TableUse, name: str | None) -> ColumnKey | None:
             return None if name is None else names.key(side.table_id, name, side.time)
@@ -151,10 +153,10 @@ class Walk:
                     start, end = column, field
             yield TraversedEdge(depth, hop, start, end, link.transformation, marks.certain, marks)
 
-    def _flow(self, edge: TraversedEdge) -> Flow:
+    def _flow(self, edge: TraversedEdge) -> ReportedFlow:
         ends = (edge.hop.start, edge.start_column), (edge.hop.end, edge.end_column)
         source, target = ends if self.downstream else ends[::-1]
-        return Flow(edge.hop.run.job_id or "", *source, *target, edge.transformation)
+        return ReportedFlow(edge.hop.run.job_id or "", *source, *target, edge.transformation)
 
     def edges(self, traversed: Iterable[TraversedEdge]) -> list[Edge]:
         best: Collection[TraversedEdge]
