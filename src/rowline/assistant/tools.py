@@ -184,7 +184,7 @@ async def _ask(api: Api, route: str, fields: Json, *, keeps_nulls: bool = False)
 
 
 def _shortened(value: Any) -> Any:
-    """What is cut says so."""
+    """Truncate long texts and lists, and say in each how much was left out."""
     if isinstance(value, str) and (more := len(value) - _MAX_CHARACTERS) > 0:
         return f"{value[:_MAX_CHARACTERS]}… ({more:,} more characters)"
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""What a question is, and what it gives."""
+"""The base class of questions, and the parts of an answer."""
 
 from __future__ import annotations
 

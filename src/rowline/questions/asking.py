@@ -67,7 +67,7 @@ def ask(
 def ask_changes(
     options: Mapping[str, Any], progress: Progress = iter
 ) -> Iterator[tuple[Answer, Callable[[str | None], None]]]:
-    """Also gives what moves the cursor to the ending's position, once the records are safe."""
+    """Yield the answer, and a function to move the cursor once the records are safely stored."""
     from rowline.audit.positions import CursorFile
 
     if options.get("after") and (options.get("cursor") or options.get("from_") is not None):
@@ -85,7 +85,7 @@ def ask_changes(
 
 
 def _as_sent(name: str, value: Any) -> object:
-    """As it would be typed."""
+    """An option's value as a server takes it, which is as it would be typed."""
     from rowline.audit.locate.keys import as_typed
     from rowline.rows.where import where_values
 

@@ -31,7 +31,7 @@ class Rights(Struct, frozen=True):
 
     @property
     def seen(self) -> tuple[str, ...] | None:
-        """None for all tables."""
+        """The patterns of the tables whose lineage the reader sees, or None for all tables."""
         return None if "*" in (both := (*self.lineage, *self.values)) else both
 
 
@@ -49,7 +49,7 @@ class Roots(Struct, frozen=True):
 
 
 def shows_values(store: Store, roots: Roots, patterns: Sequence[str], root: str) -> bool:
-    """By the names that the table in that folder has now, even if the reader cannot see it."""
+    """Whether the table at `root` is served, and one of its current names fits a pattern."""
     names = {_real(root)}
     with suppress(NotFoundError), visibility.applied(None):
         details = store.describe(root)
@@ -67,7 +67,7 @@ class Guest:
     def __init__(
         self, store: Store, roots: Roots, rights: Rights, opened: Callable[[str, bool], None]
     ) -> None:
-        """`opened` hears of each table whose values are asked for, and whether that is allowed."""
+        """`opened` is called with each table whose values are asked for, and if that is allowed."""
         self._store, self._roots, self._rights, self._opened = store, roots, rights, opened
         gate.guard_with(self._require_values)
 
@@ -89,7 +89,7 @@ class Guest:
             yield _scrubbed(answer, view, asked) if view and type(question) is not Sql else answer
 
     def _by_location(self, question: Question) -> Question:
-        """A name means a table of the store, and never a file or a catalog of the server's."""
+        """Resolve table names in the store, so that none means a file or catalog of the server."""
         if isinstance(question, Alerts) and not question.branch:
             names = [question.table] if question.table else []
             ids = [self._store.describe(each).node.id for each in names]
@@ -127,7 +127,7 @@ def _scrubbing(view: View | None, asked: str) -> Iterator[None]:
 
 
 def _scrubbed(answer: Answer, view: View, asked: str) -> Answer:
-    """Stamps and messages may name a hidden table, or a job that is named after one."""
+    """Remove the names of hidden tables and jobs from the records' stamps and messages."""
 
     def text(name: str, value: object) -> object:
         if isinstance(value, list):

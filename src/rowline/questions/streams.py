@@ -24,7 +24,7 @@ class _Heading(Struct):
 
 
 def write(answer: Answer, media_type: str, file: IO[bytes]) -> bool:
-    """Returns whether it is whole. If it is not, its ending has the error."""
+    """Stream an answer, and return whether it is complete. If not, it ends with the error."""
     schema, tables, columns, key = answer.records
     heading = _Heading(tuple(map(_described, columns)), list(key), answer.lines)
     arrow = wire.Writer(file, schema, heading) if media_type == wire.ARROW else None

@@ -20,13 +20,14 @@ _COUNTS = ("inserted", "updated", "deleted", "copied", "net_rows", "rows_before"
 
 
 class TooSlowError(RowlineError):
-    """Fewer commits would not help, as they can with one that a condition fails on."""
+    """A condition timed out. Unlike after other failures, it is not retried on fewer commits."""
 
 
 def answers(session: Session, rules: Sequence[Rule], ids: Sequence[str]) -> list[tuple[str, str]]:
-    """For each commit that not all conditions deny: its id, and y, n or ? for each rule.
+    """Evaluate the conditions, and return each commit's id with y, n or ? for each rule.
 
-    One query serves all the rules, since reading a commit costs more than any usual condition.
+    Commits with only n are left out. One query serves all the rules, since reading a commit costs
+    more than any usual condition.
     """
     cases = (
         f"CASE NOT ({each.when}\n) WHEN TRUE THEN 'n' WHEN FALSE THEN 'y' ELSE '?' END"
@@ -65,7 +66,7 @@ def _in_savepoint(session: Session, seconds: float) -> Iterator[None]:
 
 
 def refuse_bad_conditions(url: str, rules: Sequence[Rule]) -> bool:
-    """Have the store's kind of database compile each. False if it has no store to do that in."""
+    """Raise if a condition does not compile. Returns False if PostgreSQL has no store yet."""
     if not (rules := [each for each in rules if each.when]):
         return True
     with tempfile.TemporaryDirectory() as folder:
@@ -85,7 +86,7 @@ def refuse_bad_condition(session: Session, rule: Rule) -> None:
     assert rule.when
     seconds = rule.timeout / 1000
     try:
-        # Bare, it cannot close a bracket of ours. In brackets, it cannot go on with a clause.
+        # The bare form refuses unbalanced brackets, and the bracketed one an added clause.
         for condition in (f"{rule.when}\n", f"({rule.when}\n)"):
             _run(session, f"SELECT 1 FROM commits WHERE FALSE AND {condition} LIMIT 0", seconds)
         answers(session, [rule], ["0"])
@@ -95,7 +96,7 @@ def refuse_bad_condition(session: Session, rule: Rule) -> None:
 
 
 def _refuse_silent_mistakes(session: Session, condition: str) -> None:
-    """These are valid SQL, and would give a rule that never fires."""
+    """Refuse mistakes that are valid SQL, but would give a rule that never fires."""
     import sqlglot
     from sqlglot import exp
 

@@ -19,7 +19,7 @@ _NAMED_DOWNSTREAM = 10
 
 
 class AlertBuilder:
-    """Looks each table up once, however many findings it has."""
+    """Builds alerts. It looks each table up once, however many findings it has."""
 
     def __init__(self, session: Session, page_url: str | None) -> None:
         self._session, self._page_url = session, page_url
@@ -32,7 +32,7 @@ class AlertBuilder:
         return [path for each in names if (path := path_of(each.namespace, each.name))]
 
     def id_of(self, finding: Finding) -> str:
-        """Copies of a table share their commits' twin ids, so the location tells them apart."""
+        """The alert's id. It includes the location, as copies of a table share their twin ids."""
         rule, commit, outcome = finding
         table, state = self._table(finding), [] if outcome.is_decided else ["undecided"]
         paths = table.path or "", *self._former_paths(table.id)

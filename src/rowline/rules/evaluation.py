@@ -34,7 +34,7 @@ class Evaluator:
         return {table_id: self._covering(own) for table_id, own in labels.items()}
 
     def unused_rules(self, session: Session, table_ids: Collection[str]) -> list[Rule]:
-        """Those that cover none of the tables, and so cannot fire."""
+        """The rules that cover none of the tables, and so cannot fire."""
         used = set[Rule]().union(*self.rules_of(session, table_ids).values())
         return [rule for rule in self.rules if rule not in used]
 
@@ -46,7 +46,7 @@ class Evaluator:
         return tuple(each for each in covering if not matches(each.exclude))
 
     def findings(self, session: Session, commits: Sequence[CommitRow]) -> list[Finding]:
-        """Those of all rules but `late`. A failing condition is undecided, and stops no other."""
+        """Apply all rules but `late`. A condition that fails is undecided, and stops no other."""
         rules_of = self.rules_of(session, {each.table_id for each in commits})
         groups = defaultdict(list)
         for commit in commits:
@@ -82,7 +82,7 @@ class Evaluator:
 def _findings_alone(
     session: Session, rule: Rule, commits: list[CommitRow], errors: list[RowlineError]
 ) -> Iterator[Finding]:
-    """A condition may fail on one commit only, as by dividing by zero, so that one is sought."""
+    """Apply one rule, and bisect the commits if it fails, as by dividing by zero on one."""
     if not (errors and isinstance(errors[-1], conditions.TooSlowError)):
         try:
             yield from _findings(session, [rule], commits)

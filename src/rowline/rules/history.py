@@ -18,7 +18,7 @@ from rowline.store.session import Session
 
 
 class Trial:
-    """One question, within one transaction."""
+    """Runs rules over past commits, within one transaction. It stores and sends nothing."""
 
     def __init__(self, session: Session, rules: Sequence[Rule], page_url: str | None) -> None:
         self._session, self._evaluator = session, Evaluator(rules)
@@ -30,7 +30,7 @@ class Trial:
         return _in_order(list(map(self._builder.alert, self._findings(commits))))
 
     def of_history(self, table_id: str | None, since: int, now: int) -> list[Alert]:
-        """With the alerts that were raised at the time, even those that no longer hold."""
+        """The alerts that the rules give now, and those raised earlier that no longer hold."""
         findings = self._of_tables(table_id, since, now)
         found = {each.id: each for each in map(self._builder.alert, findings)}
         names = [rule.name for rule in self._evaluator.rules]

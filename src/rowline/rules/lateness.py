@@ -1,4 +1,4 @@
-"""The ready-made rule `late`, which judges the silence after a commit."""
+"""The ready-made rule `late`, which fires when a table has had no write for too long."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ _GRACE = 30 * MINUTE
 
 
 class Limit(NamedTuple):
-    """The longest silence that is not late, and why."""
+    """The longest time without a write that is not yet late, and the reason for it."""
 
     millis: int
     reason: str
@@ -33,13 +33,13 @@ def _with_margin(pause: int) -> int:
 
 
 def least_limit(rule: Rule, recent: Sequence[int]) -> int:
-    """No limit is shorter than this, which takes only the last few times to work out."""
+    """A lower bound of the limit, which is cheap since it needs only the last few writes."""
     pauses = (b - a for a, b in pairwise(recent[-_RECENT_PAUSES - 1 :]))
     return rule.after or _with_margin(min(pauses, default=0))
 
 
 def limit_after(rule: Rule, times: Sequence[int]) -> Limit | None:
-    """`times` are those of the table's writes, up to the last. None if they are too few to tell."""
+    """The limit after the last of the table's write `times`, or None if they are too few."""
     if rule.after:
         return Limit(rule.after, f"the limit is {duration(rule.after)}")
     last, least = times[-1], least_limit(rule, times)
@@ -95,7 +95,7 @@ def in_history(
         is_last = index + 1 == len(times)
         following = until if is_last else min(times[index + 1], until)
         recent = times[max(index - _RECENT_PAUSES, 0) : index + 1]
-        # Pruning leaves pauses that never were.
+        # Pruned commits would look like pauses.
         if following < since or (time < horizon and not is_last):
             continue
         if following - time > least_limit(rule, recent):

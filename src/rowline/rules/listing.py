@@ -40,7 +40,7 @@ from rowline.store.times import BEGINNING
 from rowline.store.writing.batch import Batch, read
 from rowline.store.writing.commits import twin_id_of
 
-# So many of main's commits are read with a branch's, in case the store has not had them.
+# This many of main's last commits are read with a branch's, in case the store lacks them.
 _MAIN_COMMITS = 30
 
 
@@ -93,7 +93,7 @@ def _chosen(rules: Sequence[Rule], names: Sequence[str], when: str | None) -> Se
 def _coverage_warnings(
     session: Session, trial: Trial, table_id: str | None, since: int
 ) -> Iterator[str]:
-    """No alert must not pass for nothing wrong, where nothing was looked at."""
+    """Warn of what the rules did not check, so that no alerts is not taken for no problems."""
     tables = [key for key in surroundings.tables_with_commits(session) if table_id in (None, key)]
     tables = list(filter(visibility.sees, tables))
     if not tables:
@@ -165,7 +165,7 @@ def _of_branch(
     page_url: str | None,
     warn: Callable[[str], None],
 ) -> list[Alert]:
-    """The store takes the branch's commits in a transaction that it then rolls back."""
+    """Check a branch, by adding its commits to the store in a transaction that is rolled back."""
     with reader.table.naming_errors():
         on_main, own = deque[Commit](maxlen=_MAIN_COMMITS), list[bytes]()
         undone = _rolled_back(reader.table)

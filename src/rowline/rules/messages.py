@@ -1,4 +1,4 @@
-"""Puts fired alerts into the queue, one to an event, or folded where they come as a flood."""
+"""Queues fired alerts: one in each event, or folded into one message if many come at once."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ Put = Callable[[Sequence[bytes]], object]
 """Returns once the events are durable."""
 
 SINGLE_MESSAGES, WINDOW = 5, 5 * MINUTE
-"""A rule sends so many alerts singly in so long a time, and then one message with all the rest."""
+"""Within a window, a rule sends this many alerts singly, and then the rest in one message."""
 ALERTS_IN_AN_EVENT = 200
 _EVENTS_AT_ONCE = 50
 

@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 
 class Monitor:
-    """Times are given to it, in milliseconds. It reads no clock."""
+    """Runs the rules. It reads no clock: callers give it the time, in milliseconds."""
 
     def __init__(
         self, url: str, rules: Sequence[Rule], put: messages.Put, wait: int, now: int

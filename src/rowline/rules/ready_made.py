@@ -21,7 +21,7 @@ _WRITES = ("data", "rollback")
 _MAY_CHANGE_ROWS = (*_WRITES, "gap")
 _JOB = ("job_namespace", "job_name")
 _STEP = (*_JOB, "operation")
-# What a writer has done so often, in so long a time, is its routine.
+# A kind of commit that has come this often within this time counts as routine.
 _ROUTINE_COMMITS, _ROUTINE_MILLIS = 3, 35 * DAY
 _ROUTINE_SHRINKS_AMONG = 30
 _FEW_ROWS_LOST, _FEW_ROWS_APART = 10, 100
@@ -55,7 +55,7 @@ def shrink(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | None:
 
 
 def _shrinks_to_about(commit: CommitRow, size: int) -> bool:
-    """Whether it took a tenth or more of the table's rows, and left about that many."""
+    """Whether the commit removed a tenth or more of the rows, and left about `size`."""
     if commit.net_rows is None or not commit.rows_before:
         return False
     left = commit.rows_before + commit.net_rows
@@ -233,7 +233,7 @@ def unusual_size(rule: Rule, commit: CommitRow, past: PastCommits) -> Outcome | 
 
 
 def _earlier_sizes(commit: CommitRow, past: PastCommits) -> Iterator[int]:
-    """Those of the last eight days, or of as many more as it takes to have ten."""
+    """The sizes of the same job's commits in the last eight days, or else of its last ten."""
     count = 0
     for each in past.earlier(commit, same=_STEP, since=commit.time - _OLDEST_SIZE_MILLIS):
         if count >= _SIZE_COMMITS and each.time < commit.time - _SIZE_MILLIS:

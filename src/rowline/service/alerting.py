@@ -24,7 +24,7 @@ from rowline.store.database import DatabaseError
 if TYPE_CHECKING:
     from rowline.watch.watcher import Watcher
 
-# After a start, other processes get so long to report their commits before a table counts as late.
+# After a start, other processes get this long to report commits before a table counts as late.
 _SETTLING_MILLIS = 5 * MINUTE
 
 log = structlog.get_logger()
@@ -99,7 +99,7 @@ class Alerting:
         return count
 
     def _read_until(self, now: int, settling: int) -> ReadUntil:
-        """A table is not late just because its watcher is."""
+        """The time up to which each table has been read, so a slow watcher makes none late."""
         watched = self._watcher.caught_up_times() if self._watcher else {}
         by_path = {path_of(*dataset_name(root)): time for root, time in watched.items()}
         reported = now - round(self._wait * 1000) if now - self._started_at >= settling else None

@@ -34,7 +34,7 @@ from rowline.watch.cursors import TableProgress, existing_cursors
 STATE, STORE, EVIDENCE = "state", "store.db", "evidence"
 """A backup's entries. It has the last two only for a store or evidence outside the state folder."""
 
-# The ledger follows the queue, so that it has every dead letter that a sink's cursor has passed.
+# The delivery state is copied after the queue, so it has each dead letter that a cursor has passed.
 _STAGES = {CURSORS_FILE: 0, IMPORTS_FILE: 0, BOOKMARKS_FILE: 1, QUEUE_FILE: 1, DELIVERY_FILE: 2}
 _LAST_STAGE = 3
 # Outboxes and Airflow's watchers have state folders of their own, and deliver to the main one.

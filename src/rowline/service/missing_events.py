@@ -17,7 +17,7 @@ _SCHEMA = (
 
 
 class MissingEvents:
-    """The file is made only once a store has lost something."""
+    """The digests of one sink's lost events. Their file is created at the first loss."""
 
     def __init__(self, state: Path, sink: str) -> None:
         self._path, self._sink = state / FILE_NAME, sink

@@ -18,7 +18,7 @@ from rowline._core.deadlines import Deadline, DeadlineExceeded
 from rowline.collector.intake.api import unavailable
 
 Kind = Literal["lookup", "walk", "status"]
-"""Each kind has its own line and workers, so that a cheap query never waits for a costly one."""
+"""Each kind has its own queue and workers, so that a cheap query never waits for a costly one."""
 
 # More threads would answer no sooner, and would take a larger share of the GIL from intake.
 WORKERS = 2

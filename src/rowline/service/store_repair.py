@@ -1,4 +1,4 @@
-"""Notices that the store has lost events, and gives it those that can still be had."""
+"""Notices that the store has lost events, and resends them from the queue or the tables."""
 
 import threading
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 
 class StoreRepair:
-    """Make it before delivery starts, while the last delivered event still shows an older store."""
+    """Create it before delivery starts, since a new delivery would hide that events were lost."""
 
     def __init__(
         self, url: str, collector: Collector, watcher: "Watcher | None", state: Path

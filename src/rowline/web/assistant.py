@@ -39,7 +39,7 @@ def assistant_route(guard: Guard, api: Sequence[Route]) -> Route:
 
 
 def serve_over_stdio(store: Store, lake: Lake) -> None:
-    """A server has its own roots and rights. Otherwise, those of `lake` are all shown."""
+    """Serve the tools. A remote server applies its own rights; locally, all roots are shown."""
     apis.require_sdk()
     from rowline.assistant.protocol import serve_stdio
 

@@ -88,13 +88,13 @@ def _laid_out(graph: Graph) -> dict[str, Any]:
 
 
 def _exceeds(store: Store, tables: int) -> bool:
-    """Hidden tables count, since they are drawn too."""
+    """Whether the store has more than this many tables. Hidden ones count, as they are drawn."""
     with visibility.applied(None):
         return any(each.dropped_at is None for each in store.tables(limit=1, offset=tables))
 
 
 def _shown(store: Store, query: DrawingQuery) -> _Shown | None:
-    """None if there are too many tables, and none to centre on."""
+    """The part of the graph to draw. None if it is too large and has no node to centre on."""
     if not (query.around or _exceeds(store, MAX_NODES if query.whole else READABLE_TABLES)):
         return _Shown(store.graph(**query.period()))
     if not (name := query.around or query.select):

@@ -44,7 +44,7 @@ class Backend(NamedTuple):
 
 class Query(Struct, kw_only=True, rename="camel", forbid_unknown_fields=True):
     def kind(self) -> Kind:
-        """The line that it waits in."""
+        """The queue that this query waits in."""
         return "lookup"
 
 

@@ -1,4 +1,4 @@
-"""Says who is asking. A browser exchanges its token for a cookie that scripts cannot read."""
+"""Authenticates readers. A browser exchanges its token for a cookie that scripts cannot read."""
 
 import hmac
 import ipaddress
@@ -101,7 +101,7 @@ class Guard:
 
 
 def _cookie(token: bytes) -> str:
-    """It does not reveal its token, and stops working when that token is removed."""
+    """A token's cookie. It does not reveal the token, and stops working when that is removed."""
     return hmac.digest(token, b"rowline page", "sha256").hex()
 
 

@@ -12,7 +12,7 @@ from rowline.store.store import Store
 
 Direction = Literal["upstream", "downstream"]
 
-# A hub shows fewer than this, so that its count is never of just one or two.
+# A table with more neighbours shows only `_OF_HUB`, so that a fold never hides just one or two.
 _MOST_NEIGHBOURS = 6
 _OF_HUB = 3
 _TABLES_PER_STEP = 8
@@ -62,7 +62,7 @@ class Neighbourhood:
                 self.add_table(table, away, depth - 1)
 
     def add_other_sides(self) -> None:
-        """A table upstream has other readers, and one downstream other sources."""
+        """Also load the other side of each drawn table, so that its hidden neighbours are counted."""
         count = -1
         while count < len(self._sides):
             count = len(self._sides)
@@ -76,7 +76,7 @@ class Neighbourhood:
                 yield Fold(table_id, direction, hidden)
 
     def _next_to(self, table: Node, direction: Direction) -> list[Edge]:
-        """Those that lead to another table come first."""
+        """The table's edges in one direction. Those that lead to another table come first."""
         edges: list[Edge] = getattr(self._store, direction)(table, depth=1, **self._period)
         return sorted(edges, key=lambda edge: _far_end(edge, direction) in (None, table))
 

@@ -105,7 +105,7 @@ class ProcessQueue:
                     shutil.rmtree(task.folder, ignore_errors=True)
 
     async def _keep_spare(self) -> None:
-        """Python takes a second to load, which the next question is spared."""
+        """Keep one process started, so that the next question need not wait for Python to load."""
         if self._spare:
             return
         process = await _start()

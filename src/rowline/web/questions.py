@@ -47,7 +47,7 @@ class Lake:
 
 
 def open_roots(given: Sequence[str], options: api.SourceOptions) -> Roots:
-    """Each is a table, or a folder or a prefix with tables in it."""
+    """Sort the paths of --show-values into tables, and folders or prefixes that hold tables."""
     tables, folders = {}, []
     for each in given:
         try:

@@ -70,7 +70,7 @@ async def body_of(request: Request, kind: type[Body], most: int) -> Body:
 
 
 class Streaming:
-    """An endpoint that sends its own response. Starlette would finish one that must stay cut."""
+    """An endpoint that sends its own response, so that it can leave a failed one unfinished."""
 
     def __init__(self, handle: Callable[[Request, Send], Awaitable[None]]) -> None:
         self._handle = handle

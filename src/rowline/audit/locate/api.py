@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def open_search(
     table: TableArgument, where: Where | None, options: LocateOptions, people: str | None = None
 ) -> Iterator[Search]:
-    """`people` is the text of `where_file`, if that lies on another machine."""
+    """Run the search. A server gets the text of `where_file` as `people`."""
     from rowline.audit.locate.search import Search
 
     with _hiding(where), Search(table, where, with_servers_state(options), people) as search:
@@ -87,7 +87,7 @@ def _no_state(folder: str) -> RowlineError:
 
 @contextmanager
 def _hiding(where: Where | None) -> Iterator[None]:
-    """An error may quote a value, or a path with it, and would put it in a log."""
+    """Remove the values from errors, which may quote them and may end up in a log."""
     from rowline.audit.locate.keys import as_typed, given_values
     from rowline.audit.locate.mentions import Mentions, SoughtValue
 

@@ -27,7 +27,10 @@ Certainties = Mapping[tuple[str, ...], Certainty]
 
 
 def unsure(keys: Certainties) -> dict[tuple[str, ...], str]:
-    """A tagged value yields to the given key, where the table has both."""
+    """The keys that may match somebody else's rows, each with the reason.
+
+    A guessed key always may. A tagged value counts only if the table also has the given key.
+    """
     best = min((each.basis for each in keys.values()), default=Basis.GIVEN)
     return {names: x.reason for names, x in keys.items() if x.basis > min(best, Basis.TAGGED)}
 

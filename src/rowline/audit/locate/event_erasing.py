@@ -17,7 +17,7 @@ class EventEraser:
         self._mentions, self._salt = mentions, os.urandom(16)
 
     def erased(self, event: bytes) -> bytes:
-        """A value stays where lineage rests on it, as in the name of a table."""
+        """The event without the values, except where lineage needs them, as in a table's name."""
         if not (lineage := lineage_of(event)):
             return ERASED.encode()  # no sink would ever take it
         queries = queries_of(event)
@@ -28,11 +28,14 @@ class EventEraser:
         return event
 
     def blanked(self, document: bytes) -> bytes:
-        """For JSON on which no lineage rests."""
+        """Erase each string that has a value, in JSON that no lineage depends on."""
         return with_texts(document, lambda text: ERASED if self._mentions.in_text(text) else None)
 
     def _masked_versions(self, query: str, dialect: str) -> Iterator[str]:
-        """All its literals go if they can, since the others may be the same person's."""
+        """Versions of the query without the values, best first.
+
+        The best masks all literals, since the others may also belong to the person.
+        """
         # Statements that differed must still differ, by a mark that tells nothing of the value.
         mark = hashlib.blake2b(query.encode(errors="replace"), digest_size=6, key=self._salt)
         note = f"/* {mark.digest().hex('_')} */ {MASKED_NOTE}"

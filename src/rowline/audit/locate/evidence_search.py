@@ -28,7 +28,7 @@ _PRUNE = Remedy.manual("A record of the chain cannot be changed; prune it once i
 
 
 class TraceFilter(NamedTuple):
-    """One trace for all the people of a key."""
+    """The filter with which one trace finds all the people of a key."""
 
     where: Where
     others: Others | None
@@ -98,7 +98,11 @@ def _with_keys(
     keys: Keys,
     problems: dict[str, None],
 ) -> set[int]:
-    """No record need name the file: it may have expired, or be left from a crash."""
+    """The positions of the people's rows in one file of captured values.
+
+    The file is read directly, since its record may have expired, or a crash may have left it
+    without one.
+    """
     sides = (Column(name=x, type="struct", value_type="struct", fields=columns.all) for x in SIDES)
     both, found = UnifiedSchema([tuple(sides)]), set[int]()
     own = {tuple(f"{x}.{name}" for name in names): keys[names] for names in keys for x in SIDES}

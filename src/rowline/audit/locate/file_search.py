@@ -1,4 +1,4 @@
-"""Reads the key columns of each data file that may hold a person, whatever names the file."""
+"""Reads the key columns of each data file that may hold a person, including orphan files."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -74,7 +74,7 @@ class FileSearch:
         return sum(map(self.exists, self._files)) + len(self._other)
 
     def exists(self, location: str) -> bool:
-        """One outside the table's folder is taken to."""
+        """Whether the file exists. A file outside the table's folder is assumed to."""
         return location in self._listed or not is_within(location, self._root)
 
     def is_orphan(self, location: str) -> bool:
@@ -142,7 +142,10 @@ class FileSearch:
             found.unreadable[file.location] = reasons[0]
 
     def other_files_with(self, mentions: Mentions, found: FileMatches) -> Iterator[str]:
-        """By their names, or as text if they are no data files. Any other kind is unreadable."""
+        """The orphan files that have a value in their name, or in their text.
+
+        A file that is neither a data file nor text is added to `found.unreadable`.
+        """
         orphans = sorted(x for x in self._listed if self.is_orphan(x) and x not in found.rows)
         yield from (named := [x for x in orphans if mentions.in_text(f"/{basename(x)}")])
         for location in sorted(set(self._other).difference(named)):

@@ -1,4 +1,4 @@
-"""Where lineage carries a person from one table: by keys that can be searched for, or otherwise."""
+"""Follows a person's keys through lineage, from one table to those that are built from it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -33,12 +33,12 @@ class KeyMapping(NamedTuple):
 
 @dataclass
 class KeyFlow:
-    """What one job carries to one target."""
+    """The person's keys and other columns that one job carries to one target table."""
 
     target: Node
     keys: Keys = field(default_factory=dict)
     columns: Columns = field(default_factory=set)
-    """Those that may hold something of the person's, and have no value to search for."""
+    """The columns that may hold the person's data, but have no known value to search for."""
     incomplete_reason: str | None = None
     """Why a search for the keys may not find all of the person's rows."""
     mappings: list[KeyMapping] = field(default_factory=list)
@@ -60,7 +60,7 @@ class FlowFinder:
                     )
 
     def flows(self, source: Node, keys: Keys, others: Columns) -> Iterator[KeyFlow]:
-        """`others` are the source's further columns with something of the person's."""
+        """The flows out of a table. `others` are its non-key columns with the person's data."""
         clones = {each.target.id: each for each in self.clones(source, keys)}
         by_job: dict[tuple[Node, Node | None], dict[str | None, list[Edge]]] = defaultdict(dict)
         for column in sorted({name for names in keys for name in names} | others, key=str):
@@ -98,7 +98,7 @@ class FlowFinder:
             for own in product(*choices):
                 are_copies = all(map(self._is_copy, own))
                 followed.update(own if are_copies and others.isdisjoint(names) else ())
-                # A computed column may still have the value, and a long one is there by no chance.
+                # A computed column may still have the value, and a long value is no coincidence.
                 is_likely = are_copies or all(x.source_column == x.target_column for x in own)
                 if sought := {x for x in people if is_likely or any(map(is_distinctive, x))}:
                     named = tuple(str(each.target_column) for each in own)
@@ -132,7 +132,7 @@ class FlowFinder:
         )
 
     def _copied_columns(self, run_id: str, source: Node, target: Node) -> set[tuple[str, str]]:
-        """Those that the run's column lineage or its SQL shows to arrive unchanged."""
+        """The (source, target) columns that the run's lineage or SQL shows to be plain copies."""
         with self._database.reading() as session:
             origin = origins.of_run(session, run_id, target.id, None)
         if not origin or source.id not in origin.names:
@@ -157,7 +157,7 @@ class FlowFinder:
 
 
 def _has_column(edge: Edge, name: str | None) -> bool:
-    """Whether it leads from just this column to a known one, with no mask between."""
+    """Whether the edge leads from this very column to a known one, and is not masked."""
     is_own = (edge.source_column or "").lower() == str(name).lower()
     return is_own and bool(edge.target_column) and edge.transformation != "masked"
 

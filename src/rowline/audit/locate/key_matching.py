@@ -40,7 +40,7 @@ class StoredKey(NamedTuple):
 
 
 class KeyMatcher:
-    """For one key, in the files of one schema."""
+    """Matches one key in the files that were written with one schema."""
 
     def __init__(self, key: TypedKey, columns: UnifiedSchema, schema: ReadSchema) -> None:
         self._file_matcher = own = FileMatcher(key.conditions, columns, schema)
@@ -61,13 +61,13 @@ class KeyMatcher:
     def all_of(
         cls, key: TypedKey, columns: UnifiedSchema, schemas: Iterable[ReadSchema]
     ) -> "list[KeyMatcher]":
-        """One for each way in which the schemas store the key."""
+        """One matcher for each way in which the schemas store the key."""
         each = (cls(key, columns, x) for x in schemas if columns.paths_in(x, paths_of(key)))
         return list({(x.paths, tuple(map(_stored_as, x._ways))): x for x in each}.values())
 
     @classmethod
     def by_name(cls, key: TypedKey, columns: UnifiedSchema) -> "KeyMatcher":
-        """For a file that may be left from another table, whose field ids meant other columns."""
+        """A matcher that ignores field ids, since an orphan file may be another table's."""
         schema = tuple(map(_by_name, columns.all))
         plain = key._replace(
             conditions=[each._replace(namesakes=()) for each in key.conditions],
@@ -95,7 +95,7 @@ class KeyMatcher:
         return found
 
     def mixes(self, arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
-        """Which rows have somebody's value in each column, if not the same person's."""
+        """Which rows have a sought value in every key column, even if of different people."""
         return _meets(self._conditions, arrays)
 
     def matches(self, arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
@@ -106,7 +106,7 @@ class KeyMatcher:
         return found
 
     def in_statistics(self, statistics: Sequence[Statistics]) -> Iterator[tuple[Statistics, bool]]:
-        """Those that have somebody's key, or only its start. True says that they have all of it."""
+        """Yield the statistics that have a key, with False if they have only its prefix."""
         owners, rows = [], []
         for each in statistics:
             values = (set(filter(_is_scalar, each.values(way))) for way in self._ways)
@@ -177,7 +177,7 @@ def _is_scalar(value: object) -> bool:
 
 
 def _as_array(values: Sequence[Any], column: Column, kind: pa.DataType) -> pa.Array:
-    """What does not fit the type is null."""
+    """Convert values to the column's type. One that does not fit becomes null."""
     plain = {"string": str, "int": int, "long": int}.get(column.value_type)
     if all(type(each) is plain for each in values):
         with suppress(pa.ArrowException, OverflowError, UnicodeError):

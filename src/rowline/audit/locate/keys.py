@@ -38,7 +38,7 @@ class TypedKey(NamedTuple):
     conditions: Sequence[Condition]
     """One for each column, with everybody's values."""
     people: Sequence[Sequence[Condition]]
-    """Each person's own, where those of one person could be mixed with another's."""
+    """Each person's own conditions, if several people are sought by several columns."""
 
 
 # Many values take long to parse. They are forgotten with the search's schema.
@@ -48,7 +48,7 @@ _typed: WeakKeyDictionary[UnifiedSchema, dict[object, TypedKey]] = WeakKeyDictio
 def read_keys(
     columns: UnifiedSchema, where: Where | None, file: Location | None, text: str | None
 ) -> Keys:
-    """The columns get the names that they have now."""
+    """Read the people of --where and --where-file, under the columns' current names."""
     values: dict[str, list[str]] = defaultdict(list)
     for name, own in given_values(where):
         values[_name(columns, name)] += (as_typed(each) for each in own if each is not None)
@@ -117,7 +117,7 @@ def _conditions(
 
 
 def _without_nulls(condition: Condition) -> Condition:
-    """Null is a surname too, and rows with no value are nobody's."""
+    """Drop SQL's NULL, which identifies nobody. The text "Null" stays, as it is a surname."""
     namesakes = list(map(_without_nulls, condition.namesakes))
     return condition._replace(values=condition.values.drop_null(), namesakes=namesakes)
 
@@ -173,7 +173,7 @@ def _people(columns: UnifiedSchema, lines: Iterator[str]) -> Iterator[dict[str, 
 
 
 def _find_header(columns: UnifiedSchema, lines: Iterator[str]) -> tuple[int, list[str], str]:
-    """The first line that has only names of columns: its number, those, and its delimiter."""
+    """Find the first line that has only column names. Returns its number, names and delimiter."""
     for number, line in enumerate(islice(lines, _MAX_HEADER_LINE), 1):
         for delimiter in ",;\t|":
             titles = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])

@@ -82,11 +82,11 @@ class Mentions:
         return {x.text for plain, person in pairs for x in person if _word_offsets(x.text, plain)}
 
     def hide(self, text: str) -> str:
-        """For a path or a message that is to be kept."""
+        """Replace the values in a path or a message that will be stored or logged."""
         return self._hidden("/".join(map(self._hidden, text.split("/"))))
 
     def hide_in_name(self, name: str) -> str:
-        """Somebody may have named a file after a value, however short it is."""
+        """Replace even short values in a file name, since it may be named after a person."""
         stem, extension = posixpath.splitext(name)
         return self._hidden(stem, is_name=True) + extension
 
@@ -169,13 +169,13 @@ def _any_word(words: Iterable[str]) -> str:
 
 
 def _is_whole(text: str, start: int, end: int) -> bool:
-    """As opposed to the 42 in 42.5, -42, a_42 or 10:42."""
+    """Whether the match is a whole value, unlike the 42 in 42.5, -42, a_42 or 10:42."""
     before, after = text[max(0, start - 1) : start], text[end : end + 3]
     return not (re.match(r"[\w.:#@-]", before) or re.match(r"(?!l\b)\w|[.:@-]\w", after))
 
 
 def _word_offsets(value: str, text: str) -> list[int]:
-    """Where it stands with no letter or digit joined to it."""
+    """The offsets at which the value occurs with no letter or digit joined to it."""
     found, start = [], text.find(value)
     while start >= 0:
         end = start + len(value)
@@ -194,7 +194,10 @@ def _joins(one: str, other: str) -> bool:
 
 
 def _is_in_longer_address(text: str, start: int, end: int) -> bool:
-    """Whether it is part of another address. In a path, a prefix or an extension is likelier."""
+    """Whether the match is part of a longer email address.
+
+    In a path it is not, since the text around it is more likely a prefix or an extension.
+    """
     before, after = text[max(0, start - 200) : start], text[end : end + 2]
     goes_on = re.fullmatch(r"[a-z0-9][._+-]", before[-2:]) or re.match(r"[.-][a-z0-9]", after)
     return bool(goes_on and not _IN_PATH.search(before))
@@ -205,7 +208,7 @@ def _content(text: str) -> str:
 
 
 def _decodings(text: str) -> list[str]:
-    """A percent sign may start an escape, as in a path, or may be LIKE's."""
+    """The text as it is and URL-decoded, since % may be an escape or LIKE's wildcard."""
     return [_plain(text), *([_plain(unquote_plus(text))] if "%" in text else [])]
 
 

@@ -19,7 +19,7 @@ class LocateOptions(SourceOptions, total=False):
 
 
 def with_servers_state(options: LocateOptions) -> LocateOptions:
-    """A server's store must be searched, even if only its own part of the settings names it."""
+    """Default to the store and the state that the settings give to serve, watch or forward."""
     found, servers = options.copy(), [Settings(name) for name in ("serve", "watch", "forward")]
     found["store"] = found.get("store") or next(
         filter(None, (x.value("store") for x in servers)), None

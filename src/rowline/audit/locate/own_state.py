@@ -75,7 +75,10 @@ class OwnState:
         yield from self._sinks(table, list({x for each in held for x in each.digests}))
 
     def erase(self) -> int:
-        """Returns how many events were changed. Even with none, deleted ones may lie in a file."""
+        """Erase the values, and return how many events were changed.
+
+        Files are compacted even if none was, since their free pages may hold deleted events.
+        """
         count = 0
         # Queues come first, since their events may reach the store meanwhile.
         for queue in self._queues():

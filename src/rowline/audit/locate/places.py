@@ -44,7 +44,7 @@ class Remedy:
     """Whose live rows to delete."""
     refs: frozenset[Ref] = frozenset()
     by_hand: frozenset[str] = frozenset()
-    """What no statement does, as sentences."""
+    """The manual steps, as sentences."""
 
     @classmethod
     def of(cls, *actions: Cleanup) -> "Remedy":
@@ -77,7 +77,7 @@ class SearchedTable:
     unsure: dict[tuple[ColumnPath, ...], str] = field(default_factory=dict)
     """For the columns of a key, why a row that has it may be somebody else's."""
     inner_tables: list[str] = field(default_factory=list)
-    """Those in its folder whose files an engine would take for orphans."""
+    """The tables in its folder, whose files an engine would take for orphans."""
 
 
 class Place(NamedTuple):
@@ -86,5 +86,5 @@ class Place(NamedTuple):
     file: str | None
     remedy: Remedy
     rows: int | None = None
-    """Or events, in what rowline keeps. None where there is nothing to count."""
+    """How many rows, or in a store, queue or sink how many events. None if not counted."""
     reason: str | None = None

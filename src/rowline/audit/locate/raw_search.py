@@ -1,4 +1,4 @@
-"""Searches a file's bytes as they lie on the disk, with what a database has deleted in them."""
+"""Searches a file's raw bytes, which include what a database has deleted but not overwritten."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _STEP_BYTES = 256
 
 
 def pieces(source: IO[bytes]) -> Iterator[bytes]:
-    """They overlap, so that no value lies across two."""
+    """Read a file in chunks that overlap, so that each value lies whole in one of them."""
     earlier = b""
     while piece := source.read(_PIECE_BYTES):
         yield earlier + piece
@@ -32,7 +32,7 @@ def files_with(mentions: Mentions, files: Sequence[Path]) -> Iterator[Path]:
 
 
 def _inflated(piece: bytes) -> Iterator[bytes]:
-    """As much of each compressed event as lies in one piece."""
+    """Decompress each compressed event in a chunk, as far as the chunk has it."""
     start = piece.find(_ZLIB_HEADER)
     while start >= 0:
         stream, parts, at = zlib.decompressobj(), [], start

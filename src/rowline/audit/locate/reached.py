@@ -1,4 +1,4 @@
-"""One table of a search: by which keys the person is known in it, and what it holds of them."""
+"""One table that a search has reached: the person's keys in it, and the places that hold them."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -39,7 +39,7 @@ class ReachedTable:
         self._certainties: dict[tuple[str, ...], Certainty] = {}
         self._given_in_file: Keys = {}
         self.other_columns: Columns = set()
-        """Those that may hold something of the person's, and have no value to search for."""
+        """The columns that may hold the person's data, but have no known value to search for."""
         self.audited: AuditedTable | None = None
         self.files: TableSearch | None = None
         self.columns = UnifiedSchema([])
@@ -64,7 +64,7 @@ class ReachedTable:
         return {"key": self._options.get("key") or (), "store": "none"}
 
     def open(self, audited: AuditedTable) -> None:
-        """Only its evidence may be left."""
+        """Open the table's files. If the table is gone, its columns come from its evidence."""
         with audited.naming_errors():
             self.files = TableSearch(audited.table, self.searched) if audited.table else None
         self.columns = self.files.columns if self.files else History(audited, Span()).columns
@@ -78,7 +78,7 @@ class ReachedTable:
         self._add(keys, ((names, Certainty(Basis.GIVEN)) for names in keys))
 
     def inherit_keys(self, outer: "ReachedTable") -> bool:
-        """Returns whether there is more to search for."""
+        """Take the keys of the table whose folder holds this one. Returns whether any is new."""
         guess = Certainty(
             Basis.GUESSED, f"only a column's name links them to {outer.searched.name}"
         )
@@ -96,7 +96,7 @@ class ReachedTable:
         return self._certainties.get(names, tagged)
 
     def receive(self, flow: KeyFlow, source: "ReachedTable") -> bool:
-        """Returns whether there is more to follow from here."""
+        """Take the keys and columns that a job carries here. Returns whether any is new."""
         self._incomplete_reasons |= dict.fromkeys(
             [flow.incomplete_reason] if flow.incomplete_reason else []
         )
@@ -148,7 +148,7 @@ class ReachedTable:
                 ) from None
 
     def _unique_values(self, name: str) -> tuple[set[str], bool]:
-        """The person's values that no other row has, and whether those are all of theirs."""
+        """The person's values in a column that no other row has, and whether that is all of them."""
         with suppress(RowlineError):  # as for a list, which is no key
             if self.files and (rows := self.found.positions()) and not self.found.unreadable:
                 files = self.files.files
@@ -211,7 +211,11 @@ class ReachedTable:
         return Place(self.searched, "unreadable", None, Remedy.manual(advice), None, reason)
 
     def _erase_commands(self) -> Iterator[str]:
-        """They name the values that were found too, which will be gone from the table by then."""
+        """The `rowline erase` commands for this table.
+
+        They list the values that the search found, since the table will no longer have them by
+        then.
+        """
         words = ["rowline", "erase", str(self.searched.path)]
         if (state := str(api.state_folder(self._options))) != str(DEFAULT_STATE):
             words += ["--state", state]

@@ -71,7 +71,7 @@ def receipt(search: Search, places: Sequence[Place]) -> str:
 
 
 def _without_values_in_path(mentions: Mentions, place: Place) -> Place:
-    """Any partition value may be the person's."""
+    """Hide every partition value in the place's path, since any may be the person's."""
     if not (file := place.file):
         return place
     folder, slash, name = re.sub(r"=[^/]+", f"={HIDDEN}", file).rpartition("/")

@@ -19,7 +19,7 @@ from rowline.emitters.protocol.emitter import sql_name
 
 
 class _Stage(IntEnum):
-    """All tables go through one before any goes on, since a clone needs its source's files."""
+    """The order of steps. All tables finish each stage together, as clones share files."""
 
     DELETE = auto()
     REWRITE = auto()
@@ -73,7 +73,7 @@ def _steps(
 
 
 def _deletes(table: SearchedTable, keys: Iterable[StoredKey], hides_values: bool) -> list[str]:
-    """One that may take somebody else's rows is a comment."""
+    """The DELETE statements. One that may match somebody else's rows is commented out."""
     by_reason, lines = defaultdict(list), []
     for key in keys:
         by_reason[table.unsure.get(key.paths, "")].append(key)
@@ -87,7 +87,7 @@ def _deletes(table: SearchedTable, keys: Iterable[StoredKey], hides_values: bool
 
 
 def _unless_it_has_tables(table: SearchedTable, statement: str) -> str:
-    """For a statement that deletes each file in the folder that the table does not name."""
+    """Comment out a statement that deletes unlisted files, if the folder holds other tables."""
     harm = f"This would destroy {', '.join(table.inner_tables)}; move that out, and then run:"
     return _comment(f"{harm} {statement}") if table.inner_tables else statement
 
@@ -189,7 +189,7 @@ def _literal(column: Column, value: Any) -> str:
 
 
 def _text(value: str) -> str:
-    """Spark replaces ${name} even in quotes, so a dollar sign is escaped too."""
+    """A Spark string literal. A dollar sign is escaped, as Spark replaces ${name} in quotes."""
 
     def escaped(character: str) -> str:
         if character in "'\\":

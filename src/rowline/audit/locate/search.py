@@ -71,7 +71,7 @@ class Search:
             return [*found, self.start.unreadable(str(error), "Repair that, and search again.")]
 
     def _open_start(self, table: TableArgument, where: Where | None) -> ReachedTable:
-        """By its place, or by any name that the store knows."""
+        """Open the table that the user gave, by its location or by any name in the store."""
         try:
             audited = api.open_table(table, self.options)
             node = self._node(table_name(audited.root))
@@ -97,7 +97,7 @@ class Search:
         return start
 
     def _known_to_the_store(self, node: Node, where: Where | None) -> ReachedTable:
-        """It is gone, or lies outside the lake. Events may still have its people."""
+        """A table that is gone or is outside the lake. Stored events may still have its values."""
         assert self._store
         names = [x.name for x in self._store.describe(node).columns if "." not in x.name]
         start = self._reach(node, node.path)
@@ -139,7 +139,7 @@ class Search:
         return self.tables.setdefault(reached.id, reached)
 
     def _tagged_columns(self) -> dict[str, set[str]]:
-        """By table, also those that a tagged column's values flow to."""
+        """By table id, the tagged columns and those that their values certainly flow to."""
         found: dict[str, set[str]] = defaultdict(set)
         for tag in as_list(self.options.get("tag")) or [DEFAULT_TAG]:
             for each in self._store.tagged(tag) if self._store else ():

@@ -104,13 +104,13 @@ class TableSearch:
         return self._place("orphan", location, remedy, rows)
 
     def _is_hidden(self, location: str) -> bool:
-        """Engines leave such files alone."""
+        """Whether a part of the path starts with _ or a dot. Engines never clean such files up."""
         steps = location.removeprefix(f"{self._table.root}/").split("/")
         return any(x.startswith(("_", ".")) and x != "_change_data" for x in steps)
 
     @cached_property
     def _heads(self) -> dict[Ref | None, dict[str, DataFile]]:
-        """The files of the main line, under None, and those of each other state."""
+        """The live files of each branch, tag and staged snapshot. Those of main are under None."""
         versions = versions_of(self._table.log)
 
         def files(ref: Ref | None) -> dict[str, DataFile]:
@@ -169,7 +169,7 @@ class TableSearch:
     ) -> Iterator[Place]:
         reasons: dict[str, set[str]] = defaultdict(set)
         for statistics, is_whole, is_single in self._statistics_with(log, keys):
-            # The start of a value may be somebody else's too, and two bounds two people's.
+            # A prefix may be somebody else's, and two columns' bounds may be of different rows.
             is_theirs = is_whole and (is_single or not statistics.data_file)
             if is_theirs or self._may_cover_person(statistics, found):
                 for location in statistics.log_files:
@@ -219,7 +219,7 @@ class TableSearch:
     def _statistics_with(
         self, log: Inventory, keys: Keys
     ) -> Iterator[tuple[Statistics, bool, bool]]:
-        """Each with whether it has the whole key, and whether that is a single column."""
+        """Yield each match, whether it has the whole key, and whether the key is one column."""
         columns = self.columns if log.schemas is self.schemas else UnifiedSchema(log.schemas)
         for key in typed_keys(columns, keys):
             for matcher in KeyMatcher.all_of(key, columns, log.schemas):

@@ -15,9 +15,10 @@ _TOLERANCES = {"DOUBLE": 1e-10, "FLOAT": 1e-6}
 def match(
     sandbox: Sandbox, result: Stage, columns: Mapping[str, str], computed: Sequence[str]
 ) -> pa.Table:
-    """For each stored row `n`: whether the result has it, and if so whether just as many times.
+    """Find the stored rows that the replay reproduced.
 
-    `columns` gives the result's column for each stored one that is checked.
+    Returns each one's number `n`, and `exact` if the replay gave it no more often than it is
+    stored. `columns` maps each stored column that is checked to the result's column.
     """
     stored, replayed = _types(sandbox, quoted(STORED)), _types(sandbox, result.name)
     keys = ", ".join(map(quoted, columns))
@@ -43,7 +44,7 @@ def _types(sandbox: Sandbox, table: str) -> dict[str, str]:
 
 
 def _equal(stored: str, kind: str, value: str, replayed_kind: str, is_computed: bool) -> str:
-    """Whether the value would have been stored as that one."""
+    """The SQL condition that the replayed value, in the column's type, is the stored one."""
     cast = value if kind == replayed_kind else f"TRY_CAST({value} AS {kind})"
     same = f"{stored} IS NOT DISTINCT FROM {cast}"
     if is_computed and kind in _TOLERANCES:
@@ -57,7 +58,7 @@ def _equal(stored: str, kind: str, value: str, replayed_kind: str, is_computed: 
 
 
 def follow(sandbox: Sandbox, plan: Plan) -> dict[str, pa.Table]:
-    """By leaf: each row `n` that lies behind a match, and whether behind an `exact` one."""
+    """By leaf name, the number `n` of each source row of a match, and whether that is `exact`."""
     result = plan.stages[-1]
     wanted = {result.name: 'SELECT unnest(ids) AS n, exact FROM "rowline:matches"'}
     for stage in reversed(plan.stages):
@@ -82,7 +83,7 @@ def _distinct_rows(rows: str) -> str:
 
 
 def _in_frame(stage: Stage, chosen: str, frame: Frame) -> str:
-    """The rows in the window of a chosen row. The last one that could reach a row decides."""
+    """The SQL for the rows that lie in the window frame of any chosen row."""
     partition, first, last, before, after = frame
     own = f"""SELECT {partition} AS part, {first} - {before} AS lowest, {last} + {after} AS highest,
         exact FROM {stage.name} s JOIN {chosen} ON n = s.rowid"""

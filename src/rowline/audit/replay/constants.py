@@ -1,4 +1,4 @@
-"""What a condition with constants allows for a column, where all engines agree on that."""
+"""Reads the values or the range that a condition allows for a column, where engines agree."""
 
 import re
 from collections.abc import Iterator

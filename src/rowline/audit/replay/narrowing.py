@@ -21,11 +21,11 @@ class Narrowed:
     leaf: Leaf
     rows: RowSet
     by_row: bool
-    """Whether the wanted rows' values had a part in it."""
+    """Whether it was filtered by the wanted rows' values, and not only by constants."""
     _batches: list[pa.Table] | None = None
 
     def read(self) -> Iterator[pa.Table]:
-        """The columns that the statement uses. Few rows are kept, to pass their join keys on."""
+        """Read the columns that the statement uses. A small result is cached for its join keys."""
         kept, size = [], 0
         for batch in self.rows.read(self.rows.selected(self.leaf.columns)):
             size += batch.nbytes
@@ -44,7 +44,10 @@ class _Allowed(NamedTuple):
 
 
 def narrowed(plan: Plan, wanted: Sequence[tuple[LeafColumn, pa.Array]]) -> Iterator[Narrowed]:
-    """Each leaf's rows. Those that have a filter come first, and pass their join keys on."""
+    """Yield the rows to load for each leaf.
+
+    Leaves that have a filter come first, so that their join keys can filter the others.
+    """
     allowed: dict[Leaf, dict[str, _Allowed]] = defaultdict(dict)
 
     def allow(column: LeafColumn, values: pa.Array, by_row: bool) -> None:

@@ -54,11 +54,11 @@ class Output(NamedTuple):
     domain: tuple[LeafColumn, ...] | None = None
     """Each of its values is null, or one of these columns' values. None if it is computed."""
     filters: tuple[LeafColumn, ...] = ()
-    """Keeping only some values in these columns leaves whole the rows with those values here."""
+    """The source columns to which a filter on this column can safely be pushed down."""
 
 
 class Relation(NamedTuple):
-    """Its SQL gives the outputs, and then the witnesses."""
+    """A rewritten query. Its SQL selects the outputs, and then the witnesses."""
 
     sql: str
     outputs: Sequence[Output]
@@ -78,13 +78,13 @@ class Relation(NamedTuple):
     def selected(
         self, hidden: Sequence[str] = (), *, outputs: int | None = None, witnesses: bool = True
     ) -> str:
-        """A SELECT of its first so many outputs and its witnesses, without the hidden columns."""
+        """A SELECT of the first `outputs` columns and the witnesses, but no hidden columns."""
         names = [*self.columns[:outputs], *(each.column for each in self.witnesses if witnesses)]
         return f"SELECT {', '.join(names)} FROM {self.as_table(hidden)}"
 
 
 class Frame(NamedTuple):
-    """How far a window reaches. Its columns give each row's partition and its peers' places."""
+    """A window frame. Its columns give each row's partition, and its first and last peer."""
 
     partition: str
     first: str
@@ -94,7 +94,7 @@ class Frame(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """A result that is stored, so that a later join copies its row numbers and not their lists."""
+    """A materialised result, so that later joins copy one row number and not lists of them."""
 
     name: str
     sql: str
@@ -153,7 +153,7 @@ class Plan:
     def staged(
         self, relation: Relation, hidden: Sequence[str] = (), frames: Sequence[Frame] = ()
     ) -> Relation:
-        """The same rows with one witness, and then the hidden columns."""
+        """Materialise the relation. The result has one witness, and then the hidden columns."""
         if relation.is_correlated:
             return relation
         name = f'"rowline:stage{len(self.stages)}"'

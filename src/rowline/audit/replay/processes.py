@@ -1,4 +1,4 @@
-"""The sandboxes' processes. One takes longer to start than most replays, so it is used again."""
+"""A pool of sandbox processes, since starting one takes longer than most replays do."""
 
 import threading
 from contextlib import suppress
@@ -20,7 +20,7 @@ def take() -> Worker:
 
 
 def give_back(worker: Worker) -> None:
-    """It ends after a minute without work, or with this process."""
+    """Keep the worker for reuse. It ends after a minute without work, or with this process."""
 
     def close() -> None:
         with suppress(ValueError):  # it has just been taken

@@ -27,7 +27,7 @@ class Sources(NamedTuple):
     """Rows of one table that lie behind the wanted ones. There are none if the basis is unknown."""
 
     table: TableRows | None
-    """None if the statement has no table to blame."""
+    """None if the statement reads no table."""
     rows: RowSet | None
     basis: str
     reason: str | None = None
@@ -37,7 +37,7 @@ class Replay:
     def __init__(
         self, query: RowQuery, resolve: Resolve, now: datetime, columns: Mapping[str, str | None]
     ) -> None:
-        """`columns` has the target's columns then, each with its name in the wanted rows."""
+        """`columns` maps the target's columns at the commit to their names in the wanted rows."""
         bound = bind(query.query, query.dialect, resolve, now)
         self.plan, result = rewrite(bound)
         self.query, self._unrepeatable_reason = query, bound.unrepeatable_reason
@@ -57,18 +57,18 @@ class Replay:
 
     @property
     def clock_columns(self) -> list[str]:
-        """Those that only hold the time of the run."""
+        """The columns that hold only the time of the run."""
         return [name for name, each in self._outputs.items() if each.uses_clock and not each.inputs]
 
     @property
     def reads_clock(self) -> bool:
-        """Whether the time of the run chooses rows, or goes into a value with the sources' own."""
+        """Whether the run's time filters rows, or is combined with source values in a column."""
         mixed = (each.uses_clock and each.inputs for each in self._outputs.values())
         return self.plan.clock_decides or any(mixed)
 
     @property
     def reads_zoned_times(self) -> bool:
-        """Whether an instant is tested or computed with, so that the session's zone may matter."""
+        """Whether a zoned timestamp is tested or computed with, so the time zone may matter."""
         computed = (each.inputs for each in self._outputs.values() if not each.domain)
         columns = self.plan.deciding.union(*computed)
         return any(
@@ -76,13 +76,13 @@ class Replay:
         )
 
     def is_row_by_row(self, table: TableRows) -> bool:
-        """Whether a result's row rests on one row of the table, whatever other rows it has."""
+        """Whether each result row depends on one row of the table, and on none of its others."""
         leaves = (leaf for leaf in self.plan.leaves if leaf.table is table)
         is_plain = not any(leaf.is_tested or leaf.can_displace for leaf in leaves)
         return is_plain and len(self.plan.stages) == 1
 
     def columns_read(self, table: TableRows, outputs: Collection[str] | None = None) -> set[str]:
-        """The table's columns that bear on some columns of the target, or else on any."""
+        """The table's columns that affect the target's `outputs`, or by default any column."""
         used = self.plan.deciding.union(
             *(
                 each.inputs
@@ -107,10 +107,11 @@ class Replay:
     def if_tested_against(
         self, table: TableRows, other: TableRows, mixed: TableRows, wanted: RowSet, sandbox: Sandbox
     ) -> tuple[list[RowSet], list[RowSet]] | None:
-        """None if the rows would have the same sources, had their tests used another version.
+        """Replay with the tests, such as NOT EXISTS, reading `other` in place of `table`.
 
-        Otherwise the rows that the tests could see, in the table and in that other version.
-        `mixed` is the other version with this one's source rows in place of its own.
+        Returns None if the wanted rows keep their sources. Otherwise it returns the rows that the
+        tests could see in `table` and in `other`. `mixed` is `other` with the source rows of
+        `table` in place of its own.
         """
         leaves = [
             x for x in self.plan.leaves if x.table is table and (x.is_tested or x.can_displace)
@@ -204,7 +205,7 @@ def _output_positions(outputs: list[str], query: RowQuery, columns: list[str]) -
 def _load(
     sandbox: Sandbox, table: str, rows: RowSet, names: Mapping[str, str], read: Iterable[pa.Table]
 ) -> None:
-    """The rows' numbers go in a column that is named as the table is."""
+    """Load rows into the sandbox. Their numbers go in a column with the table's own name."""
     columns = rows.selected(names)
     fields = [field.with_name(names[field.name]) for field in columns.type if names]
     schema = pa.schema([(table, pa.int64()), *fields])

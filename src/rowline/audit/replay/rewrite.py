@@ -52,7 +52,7 @@ class _Scope:
 
 
 def rewrite(bound: BoundQuery) -> tuple[Plan, Relation]:
-    """The last LIMIT is left out, since a stored row has passed it."""
+    """Plan the replay. The outermost LIMIT is dropped, since stored rows have passed it."""
     rewriter = _Rewriter(bound)
     return rewriter.plan, rewriter.relation(bound.query, None, traced=True, is_result=True)
 
@@ -158,7 +158,7 @@ class _Select:
         return Relation(sql, outputs, [each for each, _ in witnesses], is_correlated)
 
     def _in_stages(self, outputs: list[Output]) -> Relation:
-        """A window sees the rows that QUALIFY, DISTINCT and LIMIT go on to drop."""
+        """Apply QUALIFY, DISTINCT and LIMIT in later stages, as windows see the rows they drop."""
         select, plan = self._select, self._plan
         if self._scope.is_correlated and self._windows:
             raise UnknowableError("rowline cannot replay a window in a correlated subquery")

@@ -19,7 +19,7 @@ from rowline.audit.replay import processes, sandboxed
 
 class Sandbox:
     def __init__(self, seconds: float) -> None:
-        """Each replay may wait so long for DuckDB in all. Reading the tables does not count."""
+        """`seconds` limits each replay's time in DuckDB. Reading the tables does not count."""
         self._seconds = self._seconds_left = min(seconds, threading.TIMEOUT_MAX / 2)
         self._spill = TemporaryDirectory(prefix="rowline-")
         self._worker = processes.take()

@@ -66,7 +66,10 @@ def from_items(select: exp.Select) -> Iterator[exp.Expr]:
 
 
 def displacing_items(select: exp.Select) -> set[int]:
-    """The ids of the FROM items that an outer join fills with nulls, or of all under a HAVING."""
+    """The ids of the FROM items in which a new row can remove a row from the result.
+
+    Those are the items that an outer join fills with nulls, or all of them under a HAVING.
+    """
     joins = [each for each in own_nodes(select) if isinstance(each, exp.Join)]
     items = list(from_items(select))
     # The SELECT above may filter an aggregate's value, just as HAVING does.
@@ -104,7 +107,7 @@ def semi_joins_to_tests(select: exp.Select) -> None:
 
 
 def own_nodes(select: exp.Select) -> Iterator[exp.Expr]:
-    """Its nodes, down to the top of each query inside it."""
+    """The SELECT's nodes. A nested query is included, but not the nodes inside it."""
     return select.dfs(prune=lambda node: node is not select and _is_query(node))
 
 
@@ -113,7 +116,7 @@ def _is_query(node: exp.Expr) -> bool:
 
 
 def is_subquery(node: exp.Expr, select: exp.Select) -> bool:
-    """Of its own nodes, once its derived tables have been replaced."""
+    """Whether one of `own_nodes` is a subquery. Replace the derived tables before asking."""
     return node is not select and _is_query(node)
 
 
@@ -135,7 +138,7 @@ def aggregates(select: exp.Select) -> bool:
 
 
 def deciding_clauses(select: exp.Select) -> Iterator[exp.Expr]:
-    """Those that choose or group rows, and a column that turns a list into rows."""
+    """The clauses that filter, join or group rows, and each call that explodes a list."""
     for key in ("where", "group", "having", "qualify", "order"):
         yield from filter(None, [select.args.get(key)])
     yield from select.args.get("windows") or ()

@@ -40,7 +40,11 @@ class RevertFolder:
         require_writable(self._folder, folder=True)
 
     def write(self, tables: Iterable[pa.Table], row_version: int | None) -> None:
-        """The statement comes last, and an earlier one goes first, so none is left half true."""
+        """Write the folder's files.
+
+        An old statement is deleted first and the new one is written last, so that a failure leaves
+        no statement beside the wrong rows.
+        """
         plan, table, folder = self._plan, self._table, self._folder
         folder.mkdir(parents=True, exist_ok=True)
         for name in (STATEMENT, SCRIPT, ROWS, CONFLICTS):

@@ -35,7 +35,7 @@ _PAST_THE_GAP = "; if the commits to undo all came later, give a --from that is 
 
 
 class RevertPlan:
-    """Rows have the table's columns of today. `key` is None where they go by row id."""
+    """The rows to put back, in the table's current columns. With row ids, `key` is None."""
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class RevertPlan:
 
 
 class _KeyCheck:
-    """A statement finds rows by their key, so each must stand for one row in the whole table."""
+    """Checks that the key is unique in the whole table, since the MERGE finds rows by it."""
 
     def __init__(
         self, database: "DuckDBPyConnection", scan: TableScan, key: Sequence[ColumnPath]

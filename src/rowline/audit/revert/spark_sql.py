@@ -40,7 +40,7 @@ def merge(
     changed: Collection[str],
     row_version: int | None,
 ) -> str:
-    """Without a key, rows are found by id, and `row_version` is the table's newest."""
+    """Build the MERGE. With no key it finds rows by id, and needs the newest `row_version`."""
     file, unmoved = f"parquet.{sql_name([rows_file])}", _same("t", "s.before", columns)
     names = [sql_name([column.name]) for column in columns]
     if key:

@@ -22,7 +22,10 @@ Places = NDArray[np.intp]
 
 
 class _ColumnHistory(NamedTuple):
-    """One column of each row. Places are those of images, and one past the last means none."""
+    """What happened to one column of each row.
+
+    `Places` are indexes into the sorted images. One past the last index means that there is none.
+    """
 
     original: Places
     """The image from before the undone commits first changed it."""
@@ -34,10 +37,10 @@ class _ColumnHistory(NamedTuple):
 
 
 class RowTimelines:
-    """Each row's images in order, from its first change by an undone commit on.
+    """Each row's images in order, starting at its first change by an undone commit.
 
-    A deleted row counts as keeping its values. So a delete and a later insert, as which pyiceberg
-    and Flink write an upsert, change only the values that differ.
+    A deleted row counts as keeping its values. pyiceberg and Flink write an upsert as a delete and
+    a later insert, and this way it changes only the values that differ.
     """
 
     def __init__(self, images: pa.Table, identify: Identify, undone: Collection[int]) -> None:
@@ -66,7 +69,7 @@ class RowTimelines:
             self._sides[places] == side
             for places, side in ((self._firsts, BEFORE), (last_undone, AFTER), (self._lasts, AFTER))
         )
-        # The undone commits inserted and deleted the row, but what they deleted was another's.
+        # The undone commits inserted and deleted the row, but another commit inserted it between.
         taken_over = ~existed & ~remained & (self._first(inserts) < last_undone)
         existed |= taken_over
         inserted, deleted = ~existed & remained, existed & ~remained
@@ -139,5 +142,5 @@ class RowTimelines:
         return np.minimum.reduceat(np.where(among, self._places, self._none), self._firsts)
 
     def _last(self, among: Mask) -> Places:
-        """-1 for a row that has none."""
+        """The index of each row's last image in the mask, or -1 if it has none."""
         return np.maximum.reduceat(np.where(among, self._places, -1), self._firsts)

@@ -1,4 +1,4 @@
-"""Opens a question of `why`."""
+"""Checks the options of `why`, and opens the table and the rows that it asks about."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ class WhyQuestion(NamedTuple):
     lake: LakeReader
     at: TableAt
     rows: RowSet
-    """Those that match now."""
+    """The rows that match at that version."""
     depth: int | None
     cause: Cause | None
-    """With `changed`, their last change."""
+    """The last change to the rows, if the option `changed` is set."""
 
     def sources(self) -> Iterator[tuple[int, SourceRows]]:
         from rowline.audit.why.sources import walk

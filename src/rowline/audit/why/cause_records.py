@@ -27,7 +27,7 @@ SCHEMA = pa.schema(
 
 
 def change_records(lake: LakeReader, cause: Cause) -> Iterator[pa.Table]:
-    """As `changes` gives them, in the table's own columns."""
+    """A cause's changed rows, in the format of `changes` and with the table's own columns."""
     assert cause.changes
     history, index = cause.changes.history, cause.changes.commit_index
     builder = RecordBuilder(history, lake.authors(cause.table))
@@ -38,7 +38,10 @@ def change_records(lake: LakeReader, cause: Cause) -> Iterator[pa.Table]:
 
 
 def records(lake: LakeReader, root: Cause) -> Iterator[pa.Table]:
-    """Nearest first. The row's own change is among them only as a first cause, or for its notes."""
+    """The records of all causes, nearest first.
+
+    The change that was asked about is included only if it is a first cause, or has notes.
+    """
     for cause in sorted(root.all(), key=lambda each: each.depth):
         shared = {"depth": cause.depth, "table": cause.table.name, "path": cause.table.path}
         shared |= {"certain": cause.is_certain, "firstCause": cause.is_first}

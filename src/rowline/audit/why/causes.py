@@ -1,4 +1,4 @@
-"""Why a row changed: the upstream changes that bear on it, down to the first cause."""
+"""Why a row changed: the upstream changes that affected it, back to the first cause."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -28,7 +28,7 @@ from rowline.store.records import Node
 
 @dataclass
 class Cause:
-    """One commit's changes that moved the row, or else the reason why they are not known."""
+    """One commit's changes that affected the row, or the reason why they are not known."""
 
     depth: int
     table: Node
@@ -142,7 +142,7 @@ class CauseFinder:
         columns: Collection[str],
         effect: Cause,
     ) -> Iterator[tuple[Cause, Collection[str]]]:
-        """A source's changes between two reads of it, each with the columns that count."""
+        """A source's changes between two runs' reads of it, each with its relevant columns."""
         depth, table = effect.depth + 1, source.table
         if source.version and set(start) == {source.version}:
             return
@@ -210,9 +210,10 @@ def _inputs(of_one_commit: Sequence[RowHop]) -> list[TableAt]:
 
 
 def _is_replaced(effect: Cause, source: Node, new: Hops) -> bool:
-    """Whether each value came whole from a new source row, so that the old one's end is no cause.
+    """Whether each changed row was copied whole from a new row of the source.
 
-    A staging table loses each batch to the next, and a MERGE from it keeps the rows.
+    If so, the deletion of the old source row is not a cause. For example, a staging table loses
+    each batch to the next one, while a MERGE from it keeps the rows.
     """
     assert effect.changes
     for hop, _ in new:
@@ -225,7 +226,7 @@ def _is_replaced(effect: Cause, source: Node, new: Hops) -> bool:
 
 
 def _index_after(history: History, versions: Sequence[str | None]) -> int:
-    """That of the commit after the earliest of the versions, or with none of the first commit."""
+    """The index of the commit after the earliest of the versions, or 0 if none is given."""
     if None in versions:
         raise UnknowableError("the version that an earlier run read is not known")
     places = {step.commit.table_version: n for n, step in reversed(list(enumerate(history.steps)))}
@@ -237,7 +238,7 @@ def _index_after(history: History, versions: Sequence[str | None]) -> int:
 def _columns_read(
     history: History, table: Node, sides: Hops, outputs: Collection[str]
 ) -> tuple[set[str], set[str]]:
-    """The columns that the statements read, and those that bear on the outputs."""
+    """The table's columns that the statements read, and those of them that affect `outputs`."""
     read, relevant = set[str](), set[str]()
     for hop in (hop for hop, _ in sides if hop):
         if not hop.replay:
@@ -250,7 +251,7 @@ def _columns_read(
 
 
 def _changed_columns(changes: NetChanges) -> set[str]:
-    """All the columns, if a row came or went."""
+    """The names of the columns that changed. An insert or a delete changes all of them."""
     if (changes.before < 0).any() or (changes.after < 0).any():
         return {each.name for each in changes.history.columns.all}
     lists = (pairs["changed"].combine_chunks() for pairs in changes.pairs())

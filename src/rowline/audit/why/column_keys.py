@@ -1,4 +1,4 @@
-"""For a run with no SQL to replay: the source rows that have a row's values in copied columns."""
+"""Uses column lineage to find the columns that a run copied, where it has no SQL to replay."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -17,7 +17,10 @@ class ColumnUse(NamedTuple):
 
 
 def copied_columns(origin: CommitOrigin, target_id: str, source_id: str) -> dict[str, str]:
-    """By source column, the target column that every row behind a target row has its value in."""
+    """Maps source columns to the target columns that are plain copies of them.
+
+    A column is included only if every source row behind a target row has that row's value in it.
+    """
     uses = set(column_uses(origin, target_id, source_id))
     kinds = defaultdict(set)
     for each in uses:

@@ -28,7 +28,7 @@ EARLIEST_VERSION = "no version was reported, so the earliest that fits is given"
 
 
 class RowHop:
-    """How one commit came to write some rows, or with `deleted` to delete them."""
+    """The source rows from which one commit wrote some rows, or with `deleted` deleted them."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class RowHop:
         assumed: Mapping[str, str] | None = None,
         origin: CommitOrigin | None = None,
     ) -> None:
-        """`assumed` has, by table id, the version to try where the one read is not known."""
+        """`assumed` gives a version, by table id, for each input that reported none."""
         self._lake, self._table, self._step, self.rows = lake, table, step, rows
         self._deleted, self._assumed = deleted, assumed or {}
         self.origin = origin or lake.origin(table, step.commit)
@@ -63,7 +63,7 @@ class RowHop:
                 self._no_replay_reason = "the statement has a form that rowline cannot replay"
 
     def as_run_by(self, other: "RowHop") -> "RowHop":
-        """The same rows and sources, with the other's statement and time."""
+        """This hop's rows and source versions, with the other hop's statement and start time."""
         assert self.origin and other.origin
         run = replace(self.origin.run, started_at=other.origin.run.started_at)
         origin = self.origin._replace(run=run, sql=other.origin.sql, dialect=other.origin.dialect)
@@ -85,7 +85,7 @@ class RowHop:
 
     @cached_property
     def _stored_names(self) -> dict[str, str | None]:
-        """The table's columns at the commit, each with its name in the rows."""
+        """Maps each column's name at the commit to its name in `rows`, or to None if dropped."""
         change, now = self._step.change, self.rows.layout.columns
         then = (change and change.after.columns) or now or ()
         columns = UnifiedSchema([then, now])

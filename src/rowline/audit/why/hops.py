@@ -1,4 +1,4 @@
-"""Chooses the hops from some rows: their commits, and the versions that those read."""
+"""Finds the commits that wrote some rows, and the source versions that their runs read."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -20,9 +20,11 @@ from rowline.store.records import Node
 def open_hop(
     lake: LakeReader, table: Node, step: HistoryStep, rows: RowSet, *, deleted: bool = False
 ) -> RowHop:
-    """If a source changed while the run could read it, each of its versions then is replayed.
+    """The hop for some rows of one commit.
 
-    One of them was read. So if all that give the rows agree on their sources, those are known.
+    If a source changed during the run, and the run did not report which version it read, each
+    possible version is replayed. The source rows are known if all the versions that reproduce the
+    rows agree on them.
     """
     hop = RowHop(lake, table, step, rows, deleted)
     possible = hop.origin.possible_versions if hop.origin and hop.origin.sql and rows else {}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def moved_rows(history: History, index: int) -> tuple[RowSet, RowSet]:
-    """Those that left and those that arrived, copies included."""
+    """The rows that left a file and those that arrived in one, including mere copies."""
     step, storage = history.steps[index], history.storage
     if not (change := step.complete_change):
         raise UnknowableError(step.missing_reason)
@@ -32,7 +32,10 @@ def moved_rows(history: History, index: int) -> tuple[RowSet, RowSet]:
 def load_images(
     database: "DuckDBPyConnection", table: str, columns: UnifiedSchema, sides: Sequence[RowSet]
 ) -> dict[str, str]:
-    """Create a table with `side`, `n`, `id` and the values. Returns its name for each column."""
+    """Load the rows into a DuckDB table, and return its name for each of their columns.
+
+    The table also has `side` (the index in `sides`), `n` (the row's number) and `id` (its row id).
+    """
     names = {each.name: f"c{place}" for place, each in enumerate(columns.all)}
     fields = [(names[each.name], each.type) for each in columns.type]
     schema = pa.schema([*((name, pa.int64()) for name in ("side", "n", "id")), *fields])

@@ -27,6 +27,8 @@ NOT_SHOWN = "the run used a table that you may not see"
 
 
 class TableAt(NamedTuple):
+    """A table at one version. The version is None if it is not known."""
+
     table: Node
     version: str | None
 
@@ -102,7 +104,7 @@ class LakeReader:
 
 
 def _as_seen(origin: origins.CommitOrigin) -> origins.CommitOrigin:
-    """A run's SQL and its column lineage would tell of a hidden table that it used."""
+    """Remove the run's SQL and column lineage if it used a table that the reader may not see."""
     run = visibility.shown(origin.run)
     if all(map(visibility.sees, origin.names)):
         return origin._replace(run=run)
@@ -111,5 +113,6 @@ def _as_seen(origin: origins.CommitOrigin) -> origins.CommitOrigin:
 
 
 def reason_of(error: UnknowableError) -> str:
+    """The error's reason, reworded where it would wrongly speak of "this commit"."""
     gone = "files that it needs are gone (vacuumed or expired)"
     return gone if error.reason == FILES_GONE else error.reason

@@ -16,7 +16,10 @@ from rowline.rows.where import parse_where, resolve_columns
 def last_change(
     lake: LakeReader, at: TableAt, where: Where, key_names: Sequence[str], column: str | None
 ) -> tuple[NetChanges, set[str]]:
-    """With the columns whose changes count. One that only holds the time of its run does not."""
+    """The newest change to the matching rows, and the columns in which changes count.
+
+    Unless `column` names it, a column that only holds the time of its run does not count.
+    """
     history = lake.history(at)
     conditions = parse_where(history.columns, where)
     keys = PairingKeys([each.path for each in conditions], lambda: leading_key(lake.rows(at)))

@@ -9,7 +9,7 @@ from rowline.store.records import Name
 
 
 def tables_meant(reference: TableReference, names: Mapping[str, Sequence[Name]]) -> set[str]:
-    """The ids of those whose names fit best. A catalog's name comes before that of a folder."""
+    """The ids of the tables whose names fit best. A catalog name wins over a folder name."""
     if reference.path:
         dataset = as_dataset(reference)
         wanted = canonical_name(dataset["namespace"], dataset["name"])
@@ -28,7 +28,7 @@ def tables_meant(reference: TableReference, names: Mapping[str, Sequence[Name]])
 
 
 def _fit(written: tuple[str, ...], name: Name) -> int:
-    """How many of the last parts agree, doubled, and one more for a catalog's name."""
+    """Score a match: 2 for each trailing part that agrees, and 1 more for a catalog name."""
     dataset = {"namespace": name.namespace, "name": name.name}
     is_place = path_of(name.namespace, name.name) is not None and "/" in name.name
     spellings = dataset_parts(dataset | {"facets": {"symlinks": {"identifiers": [dataset]}}})

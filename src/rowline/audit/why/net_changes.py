@@ -24,7 +24,7 @@ _PAIRS_AT_ONCE = 50_000
 
 
 class SoughtRows(NamedTuple):
-    """Rows as they were before some commits, and as they are after them."""
+    """The rows whose changes are wanted, as they were before some commits and after them."""
 
     old: Sequence[RowSet]
     new: Sequence[RowSet]
@@ -37,7 +37,7 @@ class SoughtRows(NamedTuple):
 class PairingKeys(NamedTuple):
     given: Sequence[ColumnPath]
     guess: Callable[[], list[str]] = list
-    """Asked only if row ids leave rows to pair."""
+    """Guesses a key. It is called only if row ids and values leave rows unpaired."""
 
 
 class NetChanges(NamedTuple):
@@ -100,7 +100,7 @@ class NetChanges(NamedTuple):
 
 
 def net_changes(write: TableWrite, sought: SoughtRows, key: PairingKeys) -> NetChanges:
-    """The changes to the sought rows. A row is followed by its id, its key or its values."""
+    """One write's changes to the sought rows, which are paired by row id, key or values."""
     left, arrived = write.moved_rows()
     before = after = np.zeros(0, np.int64)
     lacks_key, guessed = False, list[str]()
@@ -112,7 +112,7 @@ def net_changes(write: TableWrite, sought: SoughtRows, key: PairingKeys) -> NetC
             load_images(database, "sought", columns, [*sought.old, *sought.new])
 
             def own(wanted: Collection[str] | None) -> list[str]:
-                """Under whichever name a column had in any of these versions."""
+                """DuckDB's names for these columns, whatever they were called in each version."""
                 found = {
                     columns.unified_paths(schema, [(each.name,)])[0][0]
                     for schema in (rows.layout.columns or () for rows in sets)
@@ -136,7 +136,7 @@ def net_changes(write: TableWrite, sought: SoughtRows, key: PairingKeys) -> NetC
 
 
 def _both_sides_have_unmatched(database: "DuckDBPyConnection", every: list[str]) -> bool:
-    """A stranger is an image that has neither its id nor its values on the other side."""
+    """Whether both sides have a row whose id and values are absent from the other side."""
     absent = " AND ".join(
         f"NOT EXISTS (FROM images o WHERE o.side = 1 - i.side AND {each})"
         for each in ("o.id = i.id", _same("o", "i", every))
@@ -151,7 +151,7 @@ def _same(one: str, other: str, columns: Sequence[str]) -> str:
 def _keep_changed_images(
     database: "DuckDBPyConnection", old: int, read: list[str], keys: list[list[str]]
 ) -> None:
-    """Keep the images of the sought rows that are not the same before and after."""
+    """Create the table `chosen`, with the images of the sought rows that have changed."""
     balance = f"sum(CASE WHEN side < {old} THEN -1 ELSE 1 END)"
     partition = ", ".join(read) or "TRUE"
     database.execute(
@@ -172,7 +172,7 @@ def _keep_changed_images(
 def _pair(
     database: "DuckDBPyConnection", keys: list[list[str]], every: list[str], relevant: list[str]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], list[list[str]]]:
-    """The rows' numbers before and after, and those of the keys that paired any."""
+    """Returns the changed rows' numbers before and after, and the keys that paired any rows."""
     database.execute("CREATE TABLE pairs (before BIGINT, after BIGINT, differs BOOLEAN)")
 
     def pair_by(columns: list[str], only: str = "TRUE") -> int:

@@ -8,7 +8,10 @@ _UNCHANGED = "no source row behind it changed"
 
 
 def change_in_the_job(hop: RowHop, old: Hops) -> str | None:
-    """Found by giving the old run's sources to the new run's statement, at the new run's time."""
+    """Say so if the job's statement, or the time of its run, changed the rows.
+
+    This replays the new run's statement, at the new run's time, over the old run's sources.
+    """
     for earlier, sources in old:
         if not (hop.replay and earlier and earlier.replay and earlier.origin and hop.origin):
             continue

@@ -1,4 +1,4 @@
-"""A key for a table that declares none, so that an update need not be a delete and an insert."""
+"""Guesses a key for a table that declares none, so that its updates can be recognised."""
 
 import pyarrow as pa
 

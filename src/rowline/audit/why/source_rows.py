@@ -1,4 +1,4 @@
-"""Rows that lie behind others, with how that is known."""
+"""The source rows of some rows, and the basis on which they are known."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from rowline.store.records import Run
 
 
 class SourceRows(NamedTuple):
-    """Rows of one version that lie behind others. Without rows, it only has a reason to give."""
+    """Source rows in one version of a table. If `rows` is None, `reason` may say why."""
 
     at: TableAt
     rows: RowSet | None
@@ -20,7 +20,7 @@ class SourceRows(NamedTuple):
     """The run that read them."""
     is_followed: bool = True
     behind: TableAt | None = None
-    """Where the rows are that came from these."""
+    """The downstream table and version whose rows came from these."""
 
 
 def as_superset(found: SourceRows, reason: str) -> SourceRows:
@@ -28,7 +28,7 @@ def as_superset(found: SourceRows, reason: str) -> SourceRows:
 
 
 def merged(found: Iterable[SourceRows]) -> list[SourceRows]:
-    """Each row of a run's source once, under its best basis."""
+    """Merge the entries so that each source row of a run comes once, with its best basis."""
     alike: dict[SourceRows, RowSet | None] = {}
     for each in sorted(found, key=lambda each: each.basis):
         earlier = alike.get(key := each._replace(rows=None))

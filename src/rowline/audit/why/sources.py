@@ -31,7 +31,7 @@ _BEHIND_SUPERSET = "it lies behind a superset"
 def walk(
     lake: LakeReader, at: TableAt, rows: RowSet, max_depth: int | None
 ) -> Iterator[tuple[int, SourceRows]]:
-    """Nearest first, each with its depth. The walk ends at tables that have no reported source."""
+    """Yield the source rows with their depth, nearest first, up to tables with no source."""
     level, seen = [SourceRows(at, rows, REPLAYED)], dict[tuple[TableAt, str], RowSet]()
     for depth in count(1):
         found: list[SourceRows] = []

@@ -1,4 +1,4 @@
-"""Rows that are no source of a result and yet decide it, where their changes made a difference."""
+"""Finds rows that decide a result without being its sources, as in NOT EXISTS or outer joins."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ Hops = Sequence[tuple[RowHop | None, list[SourceRows]]]
 
 
 def found_in(table: Node, side: Hops) -> list[SourceRows]:
-    """If the rows' commit or run is not known, neither is what lies behind them in any table."""
+    """The source rows in this table. Entries with no known commit or run count for any table."""
     return [
         each
         for hop, found in side
@@ -29,7 +29,10 @@ def rows_in(table: Node, side: Hops) -> list[RowSet]:
 def tested_rows(
     lake: LakeReader, source: TableAt, start: Sequence[str | None], old: Hops, new: Hops
 ) -> tuple[list[RowSet], list[RowSet]] | None:
-    """Before and after. None if each run would have done the same with the other's version."""
+    """The source's rows that the old and the new run tested against.
+
+    Returns None if each run would have given the same rows with the other's version of the source.
+    """
     table = source.table
     before: list[RowSet] = []
     after: list[RowSet] = []

@@ -29,7 +29,7 @@ def lines(question: api.WhyQuestion, where: Sequence[str], flag: str = "") -> It
 
 
 def store_flag(options: Mapping[str, Any]) -> str:
-    """For the commands that are printed. A URL is left out, since it may hold a secret."""
+    """The --store or --state for printed commands. A URL is left out, as it may hold a secret."""
     store, state = options.get("store") or "", str(options.get("state") or DEFAULT_STATE)
     if store.startswith("sqlite:"):
         return f" --store {shlex.quote(store)}"
@@ -119,7 +119,7 @@ def _cause_lines(
     if len(first) == 1 and first[0].depth and all(each.changes for each in root.all()):
         yield ""
         yield f"{effect}, {_because(lake, first[0])}"
-    # The largest come first, since a spoiled figure usually has a day's ordinary load beside them.
+    # The largest change comes first, since the smaller ones are usually just the daily load.
     first.sort(
         key=lambda x: (not x.is_certain, x.depth > 0, -len(x.changes.before if x.changes else ()))
     )

@@ -50,7 +50,7 @@ def last_writers(
 def _by_files(
     history: History, rows: RowSet, writes_all: Callable[[Commit], bool]
 ) -> Iterator[LastWrite]:
-    """Go to the commit that added a row's file, and on to its earlier file if it was a copy."""
+    """Find the commit that added each row's file. Follow a copied row to its earlier file."""
     added: dict[str, int] = {}
     for index, step in enumerate(history.steps):
         for before, after in step.complete_change.files if step.complete_change else ():
@@ -88,7 +88,11 @@ def _has_no_copies(step: HistoryStep, writes_all: Callable[[Commit], bool]) -> b
 
 
 def _copied(history: History, index: int, rows: RowSet) -> tuple[RowSet, RowSet, bool]:
-    """Those that the commit wrote, the others as they lay before it, and if any is in doubt."""
+    """Split the rows into those that the commit wrote, and those that it only copied.
+
+    The copied ones are returned at their positions before the commit. The flag is set if rows with
+    equal values make the split uncertain.
+    """
     left, arrived = moved_rows(history, index)
     if not left:
         return rows, left, False

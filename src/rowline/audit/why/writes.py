@@ -1,4 +1,4 @@
-"""Groups a table's commits into writes. A job that deletes and then appends makes one of two."""
+"""Groups a table's commits into writes. A job's delete and its next append are one write."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class TableWrite(NamedTuple):
 def newest_writes(
     lake: LakeReader, table: Node, history: History, start: int = 0
 ) -> Iterator[TableWrite]:
-    """Those that changed rows, back to the commit with the index `start`."""
+    """The writes that changed rows, newest first, back to the commit with the index `start`."""
     indexes = reversed(range(start, len(history.steps)))
     changing = (index for index in indexes if not history.changes_no_rows(index))
     last = next(changing, None)

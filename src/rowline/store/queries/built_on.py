@@ -40,7 +40,7 @@ class BuiltOn:
         self._start(table_id, Version(version), own.time if own else 0, True)
 
     def start_with_run(self, run_id: str) -> bool:
-        """With the runs nested in it. Returns whether the store knows the run or a commit of it."""
+        """Start at the commits of a run and its children. Returns whether the store knows it."""
         walk, run_ids, level = self._walk, set[str](), {run_id}
         while level:
             run_ids |= level
@@ -62,7 +62,7 @@ class BuiltOn:
         self._mark(table_id, version, time, certain)
 
     def edges(self, max_depth: int | None) -> list[Edge]:
-        """Their depth is the step at which to rebuild their target."""
+        """The edges found. Each one's depth is the step at which to rebuild its target."""
         while self._changed:
             del self._changed[table_id := next(iter(self._changed))]
             self._carry_forward(table_id)
@@ -128,7 +128,7 @@ class BuiltOn:
                 self._add(link, certain and is_own, FOREVER if _is_standing(run) else time)
 
     def _has_read(self, run: RunFacts, source: TableUse, read: Version) -> bool | None:
-        """True if the run certainly read a version that carries them, and None if it did not."""
+        """Whether the run read an affected version: True if surely, False if maybe, None if not."""
         carrying, history = self._carrying[source.table_id], self._walk.history(source.table_id)
         if read.version and read.version in carrying:
             return carrying[read.version] and source.certain

@@ -87,7 +87,7 @@ def _rows(session: Session, condition: str, **parameters: Any) -> list[CommitRow
 
 
 class PastCommits:
-    """What came before some commits. Most questions are settled by the two just before."""
+    """Looks up the history before some commits. It preloads the two just before each."""
 
     def __init__(self, session: Session, commits: Sequence[CommitRow]) -> None:
         self.session = session

@@ -34,13 +34,13 @@ _NEWEST = f"""SELECT table_version, time, format FROM store_history
 class CommitOrigin(NamedTuple):
     run: Run
     names: dict[str, tuple[Name, ...]]
-    """Of each table that the run used, by its id."""
+    """The names of each table that the run used, by its id."""
     sql: str | None
     dialect: str | None
     outputs: list[Json]
     """The datasets in its events that have column lineage."""
     verb: str | None
-    """If it is a Spark statement."""
+    """The statement's verb, such as INSERT, if the run is a Spark statement."""
     possible_versions: dict[str, list[str]]
     """Oldest first, by the id of each input whose version is not known but is one of a few."""
 
@@ -58,7 +58,10 @@ def was_cloned_into(session: Session, table_id: str) -> bool:
 def origin(
     session: Session, table_id: str, version: str, committed_at: datetime
 ) -> CommitOrigin | None:
-    """None if the store lacks the commit or its run. The time tells a re-created table's apart."""
+    """The run that made a commit, or None if the store lacks either of them.
+
+    The time is needed because a table that is created again reuses its version numbers.
+    """
     commit = {"version": version, "key": version_key(version), "time": to_millis(committed_at)}
     run_id = next(iter(session.values(_AUTHOR, table=table_id, **commit)), None)
     return of_run(session, run_id, table_id, committed_at) if run_id else None
@@ -67,7 +70,7 @@ def origin(
 def of_run(
     session: Session, run_id: str, table_id: str, committed_at: datetime | None
 ) -> CommitOrigin | None:
-    """With no time of a commit, it has no possible versions."""
+    """What a run read, with its SQL. `possible_versions` is empty without `committed_at`."""
     if not (run := history.run(session, run_id)):
         return None
     facts = runs.load(session, "store_runs", [run.id])[run.id]
@@ -94,7 +97,7 @@ def of_run(
 
 
 def _possible_versions(session: Session, run: RunFacts, table_id: str, until: int) -> list[str]:
-    """Those that the table had between the run's start and its commit, or none if in doubt."""
+    """The table's versions between the run's start and its commit, or none if not known."""
     step = run.step
     if run.is_imported or run.travels or (step.streams if step else run.started_at is None):
         return []
@@ -115,7 +118,7 @@ def _possible_versions(session: Session, run: RunFacts, table_id: str, until: in
 
 
 def _events(session: Session, run: RunFacts) -> Iterator[Json]:
-    """Newest first. Events are indexed by time, so these are the first and last of each step."""
+    """The run's first and last events and those of its steps, newest first, found by time."""
     steps = [run]
     if run.step and run.parent_id:
         period = {"first": run.first_at, "last": run.last_at}

@@ -106,7 +106,7 @@ def _tables_at(rows: Sequence[Any], time: int) -> set[str]:
 
 
 def _names_of_similar_length(session: Session, text: str) -> list[str]:
-    """Or of a longer name whose end is similar."""
+    """The table names, and last parts of names, that are about as long as the text."""
     query = "SELECT id, name FROM store_tables WHERE length(name) >= :low LIMIT 20000"
     own = (name for key, name in session.rows(query, low=len(text) - 3) if visibility.sees(key))
     ends = (

@@ -47,7 +47,7 @@ class TimeBucket(Record, frozen=True, kw_only=True):
 
 
 def spans(session: Session, table: Node, start: int | None, end: int | None) -> list[TimeBucket]:
-    """Those that have a commit, of `SPANS` from the first commit in the range to the last."""
+    """Divide the commits' time range into `SPANS` buckets, and return those with a commit."""
     query = f"SELECT min(h.time), max(h.time) FROM store_history h WHERE {_IN_RANGE}"
     [(first, last)] = session.rows(query, **_range(table, start, end))
     if first is None:

@@ -39,7 +39,7 @@ def load(session: Session, run_ids: Iterable[str]) -> dict[tuple[str, str], dict
 
 
 def feeding_versions(source: TableUse, target: TableUse | None) -> list[Version]:
-    """The source's versions, as unknown where one is the target's own or was committed after it."""
+    """The source's versions. One that is the target's own, or is newer, becomes unknown."""
     if not target:
         return list(source.versions)
     written = target.versions[0]
