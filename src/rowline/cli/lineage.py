@@ -98,8 +98,14 @@ def downstream(
     table: Annotated[str | None, Argument(metavar="TABLE", help=_TABLE_HELP)] = None,
     column: Column = None,
     depth: options.Depth = None,
-    at: options.At = None,
-    run: options.Run = None,
+    at: Annotated[
+        str | None,
+        Option("--at", metavar="REF", help="Show what was built on this version, time or tag."),
+    ] = None,
+    run: Annotated[
+        str | None,
+        Option("--run", metavar="RUN_ID", help="Show what was built on this run, with no TABLE."),
+    ] = None,
     format: Edges = GraphFormat.table,
 ) -> None:
     """Show all that a table or a column feeds, or all that was built on a commit or a run.

@@ -18,7 +18,7 @@ from rowline.cli.progress import spinner
 from rowline.questions import options as questions
 
 Where = Annotated[
-    list[str] | None, typer.Option(metavar="COL=VALUE", help="A value that is the person's.")
+    list[str] | None, typer.Option(metavar="COL=VALUE", help="A value that identifies the person.")
 ]
 
 

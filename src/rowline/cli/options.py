@@ -56,7 +56,7 @@ Table = Annotated[
 From = Annotated[_Text, _option("--from", "V", "The first version, or a time (UTC if no zone).")]
 To = Annotated[_Text, _option("--to", "V", "The last version, or a time.")]
 Key = Annotated[_Texts, _option("--key", "COL", "A column that identifies a row.")]
-By = Annotated[Pairing | None, Option(help="Pair rows by key even where they have ids.")]
+By = Annotated[Pairing | None, Option(help="key pairs rows by key even where they have ids.")]
 Branch = Annotated[_Text, _option("--branch", "NAME", "An Iceberg branch, tag or wap.id.")]
 At = Annotated[_Text, _option("--at", "REF", "A version, a time, a branch or a tag.")]
 Base = Annotated[_Text, _option("--base", "REF", "The old side: a version, time, branch or tag.")]
@@ -64,7 +64,7 @@ Head = Annotated[_Text, _option("--head", "REF", "The new side.", show_default="
 Where = Annotated[_Texts, _option("--where", "COL=VALUE", "Only the rows with this value.")]
 WhereFile = Annotated[
     Path | None,
-    _option("--where-file", "FILE", "CSV with a column's name on top, a person a line."),
+    _option("--where-file", "FILE", "CSV with a header of column names, and one line per person."),
 ]
 Downstream = Annotated[bool, Option("--downstream", help="Follow the person through lineage.")]
 Tag = Annotated[
@@ -77,15 +77,24 @@ Depth = Annotated[int | None, Option(min=1, help="How many jobs away.", show_def
 ReplayTimeout = Annotated[
     float | None,
     _option(
-        "--replay-timeout", "SECONDS", "The limit for each statement.", min=1, show_default="300"
+        "--replay-timeout",
+        "SECONDS",
+        "The time limit for replaying each statement.",
+        min=1,
+        show_default="300",
     ),
 ]
 Cursor = Annotated[
-    Path | None, _option("--cursor", "FILE", "Go on from the position in it, and then move it.")
+    Path | None,
+    _option("--cursor", "FILE", "Resume from the position in this file, and update it."),
 ]
-After = Annotated[_Text, _option("--after", "POSITION", "Go on after the record with this one.")]
+After = Annotated[
+    _Text, _option("--after", "POSITION", "Resume after the record with this position.")
+]
 Out = Annotated[Path | None, _option("--out", "DIR", "Write the rows and the statements here.")]
-AllowRoot = Annotated[_Texts, _option("--allow-root", "PATH", "Another root for its files.")]
+AllowRoot = Annotated[
+    _Texts, _option("--allow-root", "PATH", "Also read table files under this path.")
+]
 Alias = Annotated[_Texts, _option("--alias", "NAMESPACE#NAME", "Another name of the table.")]
 Namespace = Annotated[str, _option("--namespace", "NAME", "The jobs' namespace.")]
 Engine = Annotated[EngineName, Option(help="Where the row diffs run: here, or on Spark.")]
@@ -108,14 +117,15 @@ Server = Annotated[
     _Text, _option("--server", "URL", "Ask this rowline server, with ROWLINE_READ_TOKEN.")
 ]
 ShowValues = Annotated[
-    _Texts, _option("--show-values", "PATH", "Answer for the rows of this table, or folder.")
+    _Texts,
+    _option("--show-values", "PATH", "Let readers see the row values of this table or folder."),
 ]
 KeepDays = Annotated[
     float | None,
     _option(
         "--keep-days",
         "DAYS",
-        "Prune the store and the evidence of what is older.",
+        "Prune older history from the store and the evidence.",
         min=1,
         max=MAX_DAYS,
         show_default="forever",
@@ -124,7 +134,7 @@ KeepDays = Annotated[
 MaskSql = Annotated[bool, Option("--mask-sql", help="Take the literals out of events' SQL.")]
 AlertWait = Annotated[
     float,
-    _option("--alert-wait", "SECONDS", "Rules wait so long for a commit's run.", min=0, max=3600),
+    _option("--alert-wait", "SECONDS", "How long rules wait for a commit's run.", min=0, max=3600),
 ]
 PageUrl = Annotated[
     _Text, _option("--page-url", "URL", "Where people reach the page, for the links in alerts.")
@@ -156,7 +166,7 @@ CaptureDays = Annotated[
     _watching(
         "--capture-days",
         "DAYS",
-        "Keep them this long after their commit.",
+        "Keep captured values this long after their commit.",
         min=0,
         max=MAX_DAYS,
         show_default="forever",
@@ -166,7 +176,12 @@ CountColumns = Annotated[
     _Texts, _watching("--count-columns", "PATTERN", "Count these tables' updates in each column.")
 ]
 Shard = Annotated[str, _watching("--shard", "I/N", "Take one of N shares of the tables.")]
-Cursors = Annotated[_Text, _watching("--cursors", "URL", "Keep cursors in PostgreSQL instead.")]
+Cursors = Annotated[
+    _Text,
+    _watching(
+        "--cursors", "URL", "The PostgreSQL that has the watcher's cursors, if not in --state."
+    ),
+]
 
 Host = Annotated[str, Option(help="The address to listen on.")]
 ReadTokenFile = Annotated[

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def prune(
     older_than: Annotated[
-        float, typer.Option(metavar="DAYS", help="Remove the history before so many days ago.")
+        float, typer.Option(metavar="DAYS", help="Remove the history that is older than this.")
     ],
     options: StateOptions,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would go.")] = False,

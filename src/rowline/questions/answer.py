@@ -54,9 +54,9 @@ class Answer(NamedTuple):
 class Question(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     needs_values: ClassVar[bool] = True
 
-    limit: Annotated[int, Meta(ge=0, le=1 << 40, description="At most so many records.")] | None = (
-        None
-    )
+    limit: (
+        Annotated[int, Meta(ge=0, le=1 << 40, description="The most records to give.")] | None
+    ) = None
     offset: Annotated[int, Meta(ge=0, le=1 << 40, description="The `next` of the page before.")] = 0
 
     def answer(self, setup: Setup) -> AbstractContextManager[Answer]:

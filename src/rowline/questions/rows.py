@@ -147,8 +147,8 @@ class Locate(Question, kw_only=True, rename="camel"):
 
     table: Table
     where: Where = ()
-    where_file: Annotated[str, Meta(description="Only for messages.")] | None = None
-    people: Annotated[str, Meta(description="That file's CSV, a person a line.")] | None = None
+    where_file: Annotated[str, Meta(description="The file's name, for messages.")] | None = None
+    people: Annotated[str, Meta(description="Its CSV text, one line per person.")] | None = None
     downstream: bool = False
     tag: Sequence[str] = ()
     key: Key = ()

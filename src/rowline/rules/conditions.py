@@ -119,4 +119,4 @@ def _refuse_silent_mistakes(session: Session, condition: str) -> None:
         elif isinstance(node, exp.EQ | exp.NEQ) and isinstance(node.right, exp.Null):
             raise RowlineError("nothing is equal or unequal to NULL; write IS NULL or IS NOT NULL")
         elif isinstance(node, exp.Column) and node.this.args.get("quoted") and not node.table:
-            raise RowlineError("write text in single quotes, and a column's name in none")
+            raise RowlineError("write text in single quotes, and a column's name without quotes")

@@ -92,7 +92,9 @@ class Alerting:
         # A run's events that wait in the queue have come in time.
         if not self._collector.await_delivery(self._store_name, stop, wait=not last):
             if last:
-                log.warning("rules_not_checked", reason="the store is behind; the next run will")
+                log.warning(
+                    "rules_not_checked", reason="the store is behind; the next run will check them"
+                )
             return 0
         count = self.monitor.check(now, read_until, last=last)
         self._checked_at, self._failure = now, None

@@ -28,7 +28,7 @@ _UNSERVED = (
 )
 _OLDER_STORE = (
     "the store lacks the last event that it took, so it was replaced by an older or an empty one; "
-    "`rowline serve` and `rowline watch` give it what can still be had"
+    "`rowline serve` and `rowline watch` refill it from the queue and the tables"
 )
 
 

@@ -37,4 +37,4 @@ def unsure(keys: Certainties) -> dict[tuple[str, ...], str]:
 
 def warnings(table: str, keys: Certainties) -> Iterable[str]:
     relied_on = (keys[names] for names in sorted(keys.keys() - unsure(keys).keys()))
-    return (f"Mind that in {table}, {each.reason}." for each in relied_on if each.reason)
+    return (f"Note that in {table}, {each.reason}." for each in relied_on if each.reason)

@@ -16,7 +16,7 @@ from rowline.audit.locate.remedies import script
 from rowline.audit.locate.search import Search
 
 OUT_OF_REACH = (
-    "Rows that spell a value otherwise, as in another letter case or with spaces around it.",
+    "Rows that spell a value differently, as in another letter case or with spaces around it.",
     "Earlier versions of objects in a bucket, backups, and copies that no lineage reports.",
     "Kafka, until its retention has passed, and PostgreSQL's write-ahead log.",
     "What catalogs keep of events that rowline no longer has, or has erased.",

@@ -90,7 +90,7 @@ class RevertPlan:
             at = f"at version {commit.version}"
             lost = [c for c in commit.schema_changes if c.change in ("drop", "type")]
             if index in undone and (dropped := [c.column for c in lost if c.change == "drop"]):
-                raise UnknowableError(f"{at}, {dropped[0]} was dropped, which no rows bring back")
+                raise UnknowableError(f"{at}, {dropped[0]} was dropped; rows cannot restore it")
             for pairs in self.feed.pairs(index):
                 if isinstance(pairs, Gap):
                     gap = self.feed.builder.gap([index], pairs.reason)

@@ -200,7 +200,7 @@ class CauseFinder:
         return bool(len(cause.changes.before))
 
 
-_TESTED = "no source of the row, but able to keep one out, as in a negation or an outer join"
+_TESTED = "these rows are not sources, but can keep a row out, as in NOT EXISTS or an outer join"
 _CREATED_AGAIN = "the table was dropped and created again, so it may have had these rows before"
 _NO_KEY = "with no row ids and no key, an update shows as a delete or an insert, and may be missed"
 

@@ -123,4 +123,4 @@ def _listed(texts: Iterable[str]) -> str:
 
 def _no_view(name: str) -> RowlineError:
     hint = did_you_mean(name, VIEWS) or f"there are {', '.join(VIEWS)}"
-    return RowlineError(f"the query failed: {name} is none of the views; {hint}")
+    return RowlineError(f"the query failed: {name} is not one of the views; {hint}")
