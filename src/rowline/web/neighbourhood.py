@@ -62,7 +62,7 @@ class Neighbourhood:
                 self.add_table(table, away, depth - 1)
 
     def add_other_sides(self) -> None:
-        """Also load the other side of each drawn table, so that its hidden neighbours are counted."""
+        """Load the other side of each drawn table too, to count its hidden neighbours."""
         count = -1
         while count < len(self._sides):
             count = len(self._sides)

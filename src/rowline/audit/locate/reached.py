@@ -148,7 +148,7 @@ class ReachedTable:
                 ) from None
 
     def _unique_values(self, name: str) -> tuple[set[str], bool]:
-        """The person's values in a column that no other row has, and whether that is all of them."""
+        """The person's values in a column that no other row has, and whether those are all."""
         with suppress(RowlineError):  # as for a list, which is no key
             if self.files and (rows := self.found.positions()) and not self.found.unreadable:
                 files = self.files.files

@@ -91,7 +91,7 @@ def _require_writable_types(columns: ReadSchema, prefix: str = "") -> None:
     for column in columns:
         if _UNWRITABLE.match(column.value_type):
             raise RowlineError(
-                f"--out cannot write {prefix}{column.name}, a {column.type}, for an engine to read; "
+                f"--out cannot write {prefix}{column.name}, a {column.type}, for an engine; "
                 "take the rows from --format parquet instead"
             )
         _require_writable_types(column.fields, f"{prefix}{column.name}.")
