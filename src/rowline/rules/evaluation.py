@@ -10,7 +10,7 @@ from rowline.rules import conditions
 from rowline.rules.ready_made import CHECKS
 from rowline.rules.rule import Finding, Outcome, Rule, undecided
 from rowline.store.queries import surroundings
-from rowline.store.queries.commit_rows import CommitRow, Past
+from rowline.store.queries.commit_rows import CommitRow, PastCommits
 from rowline.store.session import Session
 from rowline.watch.rules import LabelMatcher, matches_any
 
@@ -34,7 +34,7 @@ class Evaluator:
         return {table_id: self._covering(own) for table_id, own in labels.items()}
 
     def unused_rules(self, session: Session, table_ids: Collection[str]) -> list[Rule]:
-        """Those that cover none of the tables, and so cannot fire."""
+        """The rules that cover none of the tables, and so cannot fire."""
         used = set[Rule]().union(*self.rules_of(session, table_ids).values())
         return [rule for rule in self.rules if rule not in used]
 
@@ -46,16 +46,18 @@ class Evaluator:
         return tuple(each for each in covering if not matches(each.exclude))
 
     def findings(self, session: Session, commits: Sequence[CommitRow]) -> list[Finding]:
-        """Those of all rules but `late`. A failing condition is undecided, and stops no other."""
+        """Apply all rules but `late`. A condition that fails is undecided, and stops no other."""
         rules_of = self.rules_of(session, {each.table_id for each in commits})
         groups = defaultdict(list)
         for commit in commits:
             groups[rules_of[commit.table_id]].append(commit)
-        found, past = [], Past(session, commits)
+        found, past = [], PastCommits(session, commits)
         alone: dict[Rule, list[CommitRow]] = defaultdict(list)
         for rules, own in groups.items():
             for rule, check in ((each, CHECKS[each.use]) for each in rules if each.use in CHECKS):
-                found += [Finding(rule, c, said) for c in own if (said := check(rule, c, past))]
+                found += [
+                    Finding(rule, c, outcome) for c in own if (outcome := check(rule, c, past))
+                ]
             # A rule that may be at fault runs alone, and once for all its commits.
             apart = [each for each in rules if each in alone or each.name in self.failed]
             together = [each for each in rules if each.when and each not in apart]
@@ -80,7 +82,7 @@ class Evaluator:
 def _findings_alone(
     session: Session, rule: Rule, commits: list[CommitRow], errors: list[RowlineError]
 ) -> Iterator[Finding]:
-    """A condition may fail on one commit only, as by dividing by zero, so that one is sought."""
+    """Apply one rule, and bisect the commits if it fails, as by dividing by zero on one."""
     if not (errors and isinstance(errors[-1], conditions.TooSlowError)):
         try:
             yield from _findings(session, [rule], commits)
@@ -110,8 +112,8 @@ def _outcome(rule: Rule, commit: CommitRow, *, is_true: bool) -> Outcome:
     named = set(re.findall(r"\w+", condition.lower()))
     if is_true:
         counts = ((name, getattr(commit, name)) for name in _COUNTS if name in named)
-        told = ", ".join(f"{name} = {count}" for name, count in counts if count is not None)
-        return Outcome(f"{condition} ({told})" if told else condition)
+        values = ", ".join(f"{name} = {count}" for name, count in counts if count is not None)
+        return Outcome(f"{condition} ({values})" if values else condition)
     unknown = [name for name in commit._fields if name in named and getattr(commit, name) is None]
     what = f"{' and '.join(unknown)} {'is' if len(unknown) == 1 else 'are'} not known"
     reason = commit.reason if set(unknown) & set(_COUNTS) else None

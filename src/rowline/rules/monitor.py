@@ -10,13 +10,13 @@ import structlog
 from msgspec.structs import replace
 
 from rowline._core.address import Address
-from rowline._core.times import from_millis
+from rowline._core.times import DAY, MINUTE, from_millis
 from rowline.facets.alerts import Alert, alert_id
 from rowline.rules import messages
-from rowline.rules.describing import Describer
+from rowline.rules.describing import AlertBuilder
 from rowline.rules.evaluation import FAILED, PAGE_COMMITS, Evaluator
 from rowline.rules.lateness import DueTimes
-from rowline.rules.rule import DAY, MINUTE, Finding, Rule
+from rowline.rules.rule import Finding, Rule
 from rowline.store.alerting import fired, unchecked
 from rowline.store.alerting.unchecked import RuleProgress
 from rowline.store.database import Database
@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 
 class Monitor:
-    """Times are given to it, in milliseconds. It reads no clock."""
+    """Runs the rules. It reads no clock: callers give it the time, in milliseconds."""
 
     def __init__(
         self, url: str, rules: Sequence[Rule], put: messages.Put, wait: int, now: int
@@ -163,16 +163,16 @@ class Monitor:
         self, session: Session, findings: Iterable[Finding], now: int
     ) -> dict[str, tuple[str, Alert]]:
         """By id, each with the id of its table."""
-        describer, by_id = Describer(session, self.page_url), dict[str, Finding]()
+        builder, by_id = AlertBuilder(session, self.page_url), dict[str, Finding]()
         for each in findings:
             if each.outcome.is_decided or each.rule.alerts_if_undecided:
-                by_id[describer.id_of(each)] = each
+                by_id[builder.id_of(each)] = each
             elif each.outcome.message.startswith(FAILED):
                 # Whoever relies on a rule must learn that it is broken, and once a day is enough.
                 by_id.setdefault(alert_id(each.rule.name, FAILED, str(now // DAY)), each)
         known, time = fired.known(session, by_id), from_millis(now)
         return {
-            key: (each.commit.table_id, replace(describer.alert(each), id=key, fired_at=time))
+            key: (each.commit.table_id, replace(builder.alert(each), id=key, fired_at=time))
             for key, each in by_id.items()
             if key not in known
         }

@@ -11,20 +11,20 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from rowline._core.address import Address
 from rowline._core.errors import RowlineError, safe_message
-from rowline._core.times import now_millis
+from rowline._core.times import MINUTE, now_millis
 from rowline.collector.delivery.collector import Collector
 from rowline.collector.sinks import open_sink
 from rowline.facets.names import dataset_name, path_of
 from rowline.rules.conditions import refuse_bad_conditions
 from rowline.rules.monitor import Monitor, ReadUntil
-from rowline.rules.rule import MINUTE, Destination, Rule
+from rowline.rules.rule import Destination, Rule
 from rowline.service.options import CollectorOptions
 from rowline.store.database import DatabaseError
 
 if TYPE_CHECKING:
     from rowline.watch.watcher import Watcher
 
-# After a start, other processes get so long to report their commits before a table counts as late.
+# After a start, other processes get this long to report commits before a table counts as late.
 _SETTLING_MILLIS = 5 * MINUTE
 
 log = structlog.get_logger()
@@ -92,14 +92,16 @@ class Alerting:
         # A run's events that wait in the queue have come in time.
         if not self._collector.await_delivery(self._store_name, stop, wait=not last):
             if last:
-                log.warning("rules_not_checked", reason="the store is behind; the next run will")
+                log.warning(
+                    "rules_not_checked", reason="the store is behind; the next run will check them"
+                )
             return 0
         count = self.monitor.check(now, read_until, last=last)
         self._checked_at, self._failure = now, None
         return count
 
     def _read_until(self, now: int, settling: int) -> ReadUntil:
-        """A table is not late just because its watcher is."""
+        """The time up to which each table has been read, so a slow watcher makes none late."""
         watched = self._watcher.caught_up_times() if self._watcher else {}
         by_path = {path_of(*dataset_name(root)): time for root, time in watched.items()}
         reported = now - round(self._wait * 1000) if now - self._started_at >= settling else None

@@ -18,7 +18,7 @@ from rowline._core.deadlines import Deadline, DeadlineExceeded
 from rowline.collector.intake.api import unavailable
 
 Kind = Literal["lookup", "walk", "status"]
-"""Each kind has its own line and workers, so that a cheap query never waits for a costly one."""
+"""Each kind has its own queue and workers, so that a cheap query never waits for a costly one."""
 
 # More threads would answer no sooner, and would take a larger share of the GIL from intake.
 WORKERS = 2
@@ -43,7 +43,7 @@ class _Query:
             self.outcome.set_result(outcome)
 
 
-class _Line:
+class _QueryQueue:
     """First come, first served. Only the event loop changes it."""
 
     def __init__(self) -> None:
@@ -100,7 +100,7 @@ class Queries:
     def __init__(self, timeout: float, registry: CollectorRegistry) -> None:
         """`timeout` is how many seconds a request may take, waiting and running together."""
         self.timeout = timeout
-        self._lines: dict[Kind, _Line] = {kind: _Line() for kind in get_args(Kind)}
+        self._lines: dict[Kind, _QueryQueue] = {kind: _QueryQueue() for kind in get_args(Kind)}
         self._stopping = asyncio.Event()
         self.metrics = _Metrics(registry)
         for kind, line in self._lines.items():
@@ -116,9 +116,7 @@ class Queries:
         line = self._lines[kind]
         if self._stopping.is_set():
             raise unavailable(_STOPPING)
-        if line.requests >= MAX_REQUESTS:
-            self.metrics.unanswered.labels(kind, "full").inc()
-            raise unavailable("the server is busy with other queries; try again in a moment")
+        self.require_room(kind, line.requests)
         query = line.join(key, work, self.timeout)
         gone = asyncio.create_task(disconnected(request))
         endings: list[asyncio.Future[Any]] = [query.outcome, gone]
@@ -139,6 +137,12 @@ class Queries:
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
+
+    def require_room(self, kind: str, waiting: int) -> None:
+        """Refuse a request if too many of its kind are waiting already."""
+        if waiting >= MAX_REQUESTS:
+            self.metrics.unanswered.labels(kind, "full").inc()
+            raise unavailable("the server is busy with other queries; try again in a moment")
 
     def timed_out(self) -> HTTPException:
         return unavailable(

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from rowline._core.errors import ForbiddenError, NotFoundError, RowlineError
+from rowline._core.errors import ForbiddenError, NotFoundError, RowlineError, validation_message
 from rowline.collector.intake.api import unavailable
 from rowline.store.database import DatabaseError
 
@@ -66,11 +66,11 @@ async def body_of(request: Request, kind: type[Body], most: int) -> Body:
     try:
         return msgspec.json.decode(body, type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise HTTPException(400, str(error).replace("$.", "")) from None
+        raise HTTPException(400, validation_message(error)) from None
 
 
 class Streaming:
-    """An endpoint that sends its own response. Starlette would finish one that must stay cut."""
+    """An endpoint that sends its own response, so that it can leave a failed one unfinished."""
 
     def __init__(self, handle: Callable[[Request, Send], Awaitable[None]]) -> None:
         self._handle = handle

@@ -18,8 +18,8 @@ class Certainty(NamedTuple):
     basis: Basis
     reason: str = ""
 
-    def unless(self, doubt: str | None) -> "Certainty":
-        return Certainty(Basis.GUESSED, doubt) if doubt else self
+    def unless(self, uncertain_reason: str | None) -> "Certainty":
+        return Certainty(Basis.GUESSED, uncertain_reason) if uncertain_reason else self
 
 
 Certainties = Mapping[tuple[str, ...], Certainty]
@@ -27,11 +27,14 @@ Certainties = Mapping[tuple[str, ...], Certainty]
 
 
 def unsure(keys: Certainties) -> dict[tuple[str, ...], str]:
-    """A tagged value yields to the given key, where the table has both."""
+    """The keys that may match somebody else's rows, each with the reason.
+
+    A guessed key always may. A tagged value counts only if the table also has the given key.
+    """
     best = min((each.basis for each in keys.values()), default=Basis.GIVEN)
     return {names: x.reason for names, x in keys.items() if x.basis > min(best, Basis.TAGGED)}
 
 
 def warnings(table: str, keys: Certainties) -> Iterable[str]:
     relied_on = (keys[names] for names in sorted(keys.keys() - unsure(keys).keys()))
-    return (f"Mind that in {table}, {each.reason}." for each in relied_on if each.reason)
+    return (f"Note that in {table}, {each.reason}." for each in relied_on if each.reason)

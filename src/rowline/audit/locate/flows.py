@@ -1,4 +1,4 @@
-"""Where lineage carries a person from one table: by keys that can be searched for, or otherwise."""
+"""Follows a person's keys through lineage, from one table to those that are built from it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -22,26 +22,26 @@ Columns = set[str | None]
 """None stands for any column."""
 
 
-class Route(NamedTuple):
+class KeyMapping(NamedTuple):
     """The columns of a key in the source and in the target."""
 
     source: tuple[str, ...]
     target: tuple[str, ...]
-    doubt: str | None = None
+    uncertain_reason: str | None = None
     """Why a row that has the key may be somebody else's."""
 
 
 @dataclass
-class Flow:
-    """What one job carries to one target."""
+class KeyFlow:
+    """The person's keys and other columns that one job carries to one target table."""
 
     target: Node
     keys: Keys = field(default_factory=dict)
     columns: Columns = field(default_factory=set)
-    """Those that may hold something of the person's, and have no value to search for."""
-    doubt: str | None = None
+    """The columns that may hold the person's data, but have no known value to search for."""
+    incomplete_reason: str | None = None
     """Why a search for the keys may not find all of the person's rows."""
-    routes: list[Route] = field(default_factory=list)
+    mappings: list[KeyMapping] = field(default_factory=list)
     is_clone: bool = False
 
 
@@ -50,15 +50,17 @@ class FlowFinder:
         self._store, self._database = store, database
         self._copies = cache(self._copied_columns)
 
-    def clones(self, source: Node, keys: Keys) -> Iterator[Flow]:
+    def clones(self, source: Node, keys: Keys) -> Iterator[KeyFlow]:
         edges = self._store.downstream(source, depth=1)
         for target in {each.target for each in edges if not each.job and each.target}:
             with self._database.reading() as session:
                 if target.id != source.id and origins.was_cloned_into(session, target.id):
-                    yield Flow(target, keys, routes=[Route(x, x) for x in keys], is_clone=True)
+                    yield KeyFlow(
+                        target, keys, mappings=[KeyMapping(x, x) for x in keys], is_clone=True
+                    )
 
-    def flows(self, source: Node, keys: Keys, others: Columns) -> Iterator[Flow]:
-        """`others` are the source's further columns with something of the person's."""
+    def flows(self, source: Node, keys: Keys, others: Columns) -> Iterator[KeyFlow]:
+        """The flows out of a table. `others` are its non-key columns with the person's data."""
         clones = {each.target.id: each for each in self.clones(source, keys)}
         by_job: dict[tuple[Node, Node | None], dict[str | None, list[Edge]]] = defaultdict(dict)
         for column in sorted({name for names in keys for name in names} | others, key=str):
@@ -89,26 +91,26 @@ class FlowFinder:
         keys: Keys,
         others: Columns,
         edges: dict[str | None, list[Edge]],
-    ) -> Flow:
-        flow, followed = Flow(target), set[Edge]()
+    ) -> KeyFlow:
+        flow, followed = KeyFlow(target), set[Edge]()
         for names, people in keys.items():
             choices = ([x for x in edges.get(name, ()) if _has_column(x, name)] for name in names)
             for own in product(*choices):
                 are_copies = all(map(self._is_copy, own))
                 followed.update(own if are_copies and others.isdisjoint(names) else ())
-                # A computed column may still have the value, and a long one is there by no chance.
+                # A computed column may still have the value, and a long value is no coincidence.
                 is_likely = are_copies or all(x.source_column == x.target_column for x in own)
                 if sought := {x for x in people if is_likely or any(map(is_distinctive, x))}:
                     named = tuple(str(each.target_column) for each in own)
                     flow.keys = merged(flow.keys, {named: sought})
-                    doubts = self._doubts(source, target, named, are_copies)
-                    flow.routes.append(Route(names, named, next(doubts, None)))
+                    reasons = self._uncertain_reasons(source, target, named, are_copies)
+                    flow.mappings.append(KeyMapping(names, named, next(reasons, None)))
         rest = [(name, x) for name, own in edges.items() for x in own if x not in followed]
         flow.columns = {edge.target_column for _, edge in rest}
-        flow.doubt = None if followed else _doubt(source, others, *rest[0])
+        flow.incomplete_reason = None if followed else _incomplete_reason(source, others, *rest[0])
         return flow
 
-    def _doubts(
+    def _uncertain_reasons(
         self, source: Node, target: Node, columns: Collection[str], are_copies: bool
     ) -> Iterator[str]:
         for column in columns:
@@ -130,7 +132,7 @@ class FlowFinder:
         )
 
     def _copied_columns(self, run_id: str, source: Node, target: Node) -> set[tuple[str, str]]:
-        """Those that the run's column lineage or its SQL shows to arrive unchanged."""
+        """The (source, target) columns that the run's lineage or SQL shows to be plain copies."""
         with self._database.reading() as session:
             origin = origins.of_run(session, run_id, target.id, None)
         if not origin or source.id not in origin.names:
@@ -155,12 +157,12 @@ class FlowFinder:
 
 
 def _has_column(edge: Edge, name: str | None) -> bool:
-    """Whether it leads from just this column to a known one, with no mask between."""
+    """Whether the edge leads from this very column to a known one, and is not masked."""
     is_own = (edge.source_column or "").lower() == str(name).lower()
     return is_own and bool(edge.target_column) and edge.transformation != "masked"
 
 
-def _doubt(source: Node, others: Columns, name: str | None, edge: Edge) -> str:
+def _incomplete_reason(source: Node, others: Columns, name: str | None, edge: Edge) -> str:
     if not (name and edge.target_column):
         return f"it is built from {source.name}, and no column lineage says with which columns"
     origin = f"its column {edge.target_column} comes from {name} of {source.name}"

@@ -15,7 +15,7 @@ from pyroaring import BitMap64
 
 from rowline._core.errors import UnknowableError
 from rowline.audit.locate.keys import TypedKey, as_typed
-from rowline.audit.locate.mentions import Value
+from rowline.audit.locate.mentions import SoughtValue
 from rowline.emitters.diff.unified_schema import ColumnPath, ReadSchema, UnifiedSchema, column_at
 from rowline.emitters.files import bitmaps
 from rowline.emitters.files.conform import constant
@@ -40,7 +40,7 @@ class StoredKey(NamedTuple):
 
 
 class KeyMatcher:
-    """For one key, in the files of one schema."""
+    """Matches one key in the files that were written with one schema."""
 
     def __init__(self, key: TypedKey, columns: UnifiedSchema, schema: ReadSchema) -> None:
         self._file_matcher = own = FileMatcher(key.conditions, columns, schema)
@@ -61,13 +61,13 @@ class KeyMatcher:
     def all_of(
         cls, key: TypedKey, columns: UnifiedSchema, schemas: Iterable[ReadSchema]
     ) -> "list[KeyMatcher]":
-        """One for each way in which the schemas store the key."""
+        """One matcher for each way in which the schemas store the key."""
         each = (cls(key, columns, x) for x in schemas if columns.paths_in(x, paths_of(key)))
         return list({(x.paths, tuple(map(_stored_as, x._ways))): x for x in each}.values())
 
     @classmethod
     def by_name(cls, key: TypedKey, columns: UnifiedSchema) -> "KeyMatcher":
-        """For a file that may be left from another table, whose field ids meant other columns."""
+        """A matcher that ignores field ids, since an orphan file may be another table's."""
         schema = tuple(map(_by_name, columns.all))
         plain = key._replace(
             conditions=[each._replace(namesakes=()) for each in key.conditions],
@@ -95,7 +95,7 @@ class KeyMatcher:
         return found
 
     def mixes(self, arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
-        """Which rows have somebody's value in each column, if not the same person's."""
+        """Which rows have a sought value in every key column, even if of different people."""
         return _meets(self._conditions, arrays)
 
     def matches(self, arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
@@ -106,7 +106,7 @@ class KeyMatcher:
         return found
 
     def in_statistics(self, statistics: Sequence[Statistics]) -> Iterator[tuple[Statistics, bool]]:
-        """Those that have somebody's key, or only its start. True says that they have all of it."""
+        """Yield the statistics that have a key, with False if they have only its prefix."""
         owners, rows = [], []
         for each in statistics:
             values = (set(filter(_is_scalar, each.values(way))) for way in self._ways)
@@ -120,7 +120,7 @@ class KeyMatcher:
         is_text = len(arrays) == 1 and self.leaves[0].value_type == "string"
         sought = sorted(self._conditions[0].values.to_pylist()) if is_text else []
         for owner, row, whole in zip(owners, rows, is_whole, strict=True):
-            if whole or (sought and _is_start(row[0], sought)):
+            if whole or (sought and _is_truncated_value(row[0], sought)):
                 yield owner, bool(whole)
 
 
@@ -134,7 +134,7 @@ def as_mentioned(
     columns: UnifiedSchema,
     schemas: Sequence[ReadSchema],
     tables: frozenset[str],
-) -> Iterator[tuple[Value, ...]]:
+) -> Iterator[tuple[SoughtValue, ...]]:
     """The people as a text might spell them: as they were typed, and as they are stored."""
     names = [
         frozenset([path[-1], *(x[0][-1] for s in schemas if (x := columns.paths_in(s, [path])))])
@@ -147,7 +147,9 @@ def as_mentioned(
 
     people = [*typed, *(x for each in key.people or [key.conditions] for x in stored(each))]
     for person in people:
-        yield tuple(Value(x.strip(), own, tables) for x, own in zip(person, names, strict=True))
+        yield tuple(
+            SoughtValue(x.strip(), own, tables) for x, own in zip(person, names, strict=True)
+        )
 
 
 def _meets(conditions: Sequence[Condition], arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
@@ -175,7 +177,7 @@ def _is_scalar(value: object) -> bool:
 
 
 def _as_array(values: Sequence[Any], column: Column, kind: pa.DataType) -> pa.Array:
-    """What does not fit the type is null."""
+    """Convert values to the column's type. One that does not fit becomes null."""
     plain = {"string": str, "int": int, "long": int}.get(column.value_type)
     if all(type(each) is plain for each in values):
         with suppress(pa.ArrowException, OverflowError, UnicodeError):
@@ -188,7 +190,7 @@ def _as_array(values: Sequence[Any], column: Column, kind: pa.DataType) -> pa.Ar
     return pa.array([scalars.get(each) for each in values], kind)
 
 
-def _is_start(bound: object, sought: Sequence[str]) -> bool:
+def _is_truncated_value(bound: object, sought: Sequence[str]) -> bool:
     stem = bound.rstrip(TIE_BREAKERS)[:-1] if isinstance(bound, str) else ""
     following = (
         sought[(at := bisect_left(sought, stem)) : at + 1] if len(stem) >= _SHORTEST_CUT else ()

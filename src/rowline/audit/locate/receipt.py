@@ -16,7 +16,7 @@ from rowline.audit.locate.remedies import script
 from rowline.audit.locate.search import Search
 
 OUT_OF_REACH = (
-    "Rows that spell a value otherwise, as in another letter case or with spaces around it.",
+    "Rows that spell a value differently, as in another letter case or with spaces around it.",
     "Earlier versions of objects in a bucket, backups, and copies that no lineage reports.",
     "Kafka, until its retention has passed, and PostgreSQL's write-ahead log.",
     "What catalogs keep of events that rowline no longer has, or has erased.",
@@ -71,7 +71,7 @@ def receipt(search: Search, places: Sequence[Place]) -> str:
 
 
 def _without_values_in_path(mentions: Mentions, place: Place) -> Place:
-    """Any partition value may be the person's."""
+    """Hide every partition value in the place's path, since any may be the person's."""
     if not (file := place.file):
         return place
     folder, slash, name = re.sub(r"=[^/]+", f"={HIDDEN}", file).rpartition("/")

@@ -12,7 +12,7 @@ from rowline._core.address import Address
 from rowline._core.arguments import TableArgument, Where, as_list
 from rowline._core.errors import NoSuchTableError, RowlineError
 from rowline.audit import api
-from rowline.audit.locate.flows import Flow, FlowFinder
+from rowline.audit.locate.flows import FlowFinder, KeyFlow
 from rowline.audit.locate.keys import given_values, read_keys, typed_keys
 from rowline.audit.locate.mentions import Mentions
 from rowline.audit.locate.options import DEFAULT_TAG, LocateOptions
@@ -44,7 +44,9 @@ class Search:
             self._flows = FlowFinder(store, database) if store and database else None
             self.tables: dict[str, ReachedTable] = {}
             self.start = self._open_start(table, where)
-            self.start.give(read_keys(self.start.columns, where, options.get("where_file"), people))
+            self.start.set_given_keys(
+                read_keys(self.start.columns, where, options.get("where_file"), people)
+            )
             typed_keys(self.start.columns, self.start.keys)  # raises for a value of another type
             self._follow()
             self.mentions = Mentions(x for each in self.tables.values() for x in each.people())
@@ -69,7 +71,7 @@ class Search:
             return [*found, self.start.unreadable(str(error), "Repair that, and search again.")]
 
     def _open_start(self, table: TableArgument, where: Where | None) -> ReachedTable:
-        """By its place, or by any name that the store knows."""
+        """Open the table that the user gave, by its location or by any name in the store."""
         try:
             audited = api.open_table(table, self.options)
             node = self._node(table_name(audited.root))
@@ -95,7 +97,7 @@ class Search:
         return start
 
     def _known_to_the_store(self, node: Node, where: Where | None) -> ReachedTable:
-        """It is gone, or lies outside the lake. Events may still have its people."""
+        """A table that is gone or is outside the lake. Stored events may still have its values."""
         assert self._store
         names = [x.name for x in self._store.describe(node).columns if "." not in x.name]
         start = self._reach(node, node.path)
@@ -117,12 +119,12 @@ class Search:
             table.search(tagged.get(table.id, set()))
             for location in table.inner_tables:
                 inner = self._reach(self._node(table_name(location)), location)
-                waiting |= {inner.id: inner} if inner.lie_in(table) else {}
+                waiting |= {inner.id: inner} if inner.inherit_keys(table) else {}
             for flow in self._flows_from(table):
                 target = self._reach(flow.target, flow.target.path)
                 waiting |= {target.id: target} if target.receive(flow, table) else {}
 
-    def _flows_from(self, table: ReachedTable) -> Iterator[Flow]:
+    def _flows_from(self, table: ReachedTable) -> Iterator[KeyFlow]:
         if self._flows and table.node and self.options.get("downstream"):
             yield from self._flows.flows(table.node, table.all_keys, table.other_columns)
         elif self._flows and table.node:
@@ -137,7 +139,7 @@ class Search:
         return self.tables.setdefault(reached.id, reached)
 
     def _tagged_columns(self) -> dict[str, set[str]]:
-        """By table, also those that a tagged column's values flow to."""
+        """By table id, the tagged columns and those that their values certainly flow to."""
         found: dict[str, set[str]] = defaultdict(set)
         for tag in as_list(self.options.get("tag")) or [DEFAULT_TAG]:
             for each in self._store.tagged(tag) if self._store else ():

@@ -40,7 +40,11 @@ class RevertFolder:
         require_writable(self._folder, folder=True)
 
     def write(self, tables: Iterable[pa.Table], row_version: int | None) -> None:
-        """The statement comes last, and an earlier one goes first, so none is left half true."""
+        """Write the folder's files.
+
+        An old statement is deleted first and the new one is written last, so that a failure leaves
+        no statement beside the wrong rows.
+        """
         plan, table, folder = self._plan, self._table, self._folder
         folder.mkdir(parents=True, exist_ok=True)
         for name in (STATEMENT, SCRIPT, ROWS, CONFLICTS):
@@ -87,7 +91,7 @@ def _require_writable_types(columns: ReadSchema, prefix: str = "") -> None:
     for column in columns:
         if _UNWRITABLE.match(column.value_type):
             raise RowlineError(
-                f"--out cannot hand {prefix}{column.name}, a {column.type}, to an engine; "
+                f"--out cannot write {prefix}{column.name}, a {column.type}, for an engine; "
                 "take the rows from --format parquet instead"
             )
         _require_writable_types(column.fields, f"{prefix}{column.name}.")

@@ -35,7 +35,7 @@ _PAST_THE_GAP = "; if the commits to undo all came later, give a --from that is 
 
 
 class RevertPlan:
-    """Rows have the table's columns of today. `key` is None where they go by row id."""
+    """The rows to put back, in the table's current columns. With row ids, `key` is None."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class RevertPlan:
             at = f"at version {commit.version}"
             lost = [c for c in commit.schema_changes if c.change in ("drop", "type")]
             if index in undone and (dropped := [c.column for c in lost if c.change == "drop"]):
-                raise UnknowableError(f"{at}, {dropped[0]} was dropped, which no rows bring back")
+                raise UnknowableError(f"{at}, {dropped[0]} was dropped; rows cannot restore it")
             for pairs in self.feed.pairs(index):
                 if isinstance(pairs, Gap):
                     gap = self.feed.builder.gap([index], pairs.reason)
@@ -111,7 +111,7 @@ class RevertPlan:
 
 
 class _KeyCheck:
-    """A statement finds rows by their key, so each must stand for one row in the whole table."""
+    """Checks that the key is unique in the whole table, since the MERGE finds rows by it."""
 
     def __init__(
         self, database: "DuckDBPyConnection", scan: TableScan, key: Sequence[ColumnPath]

@@ -1,4 +1,4 @@
-"""For a run with no SQL to replay: the source rows that have a row's values in copied columns."""
+"""Uses column lineage to find the columns that a run copied, where it has no SQL to replay."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rowline.facets.events import Json
 from rowline.facets.fields import part, parts, text
 from rowline.facets.names import canonical_name_of
-from rowline.store.queries.origins import Origin
+from rowline.store.queries.origins import CommitOrigin
 
 
 class ColumnUse(NamedTuple):
@@ -16,8 +16,11 @@ class ColumnUse(NamedTuple):
     kind: str
 
 
-def copied_columns(origin: Origin, target_id: str, source_id: str) -> dict[str, str]:
-    """By source column, the target column that every row behind a target row has its value in."""
+def copied_columns(origin: CommitOrigin, target_id: str, source_id: str) -> dict[str, str]:
+    """Maps source columns to the target columns that are plain copies of them.
+
+    A column is included only if every source row behind a target row has that row's value in it.
+    """
     uses = set(column_uses(origin, target_id, source_id))
     kinds = defaultdict(set)
     for each in uses:
@@ -45,7 +48,7 @@ def copied_columns(origin: Origin, target_id: str, source_id: str) -> dict[str, 
 _DIRECT = ("IDENTITY", "TRANSFORMATION", "AGGREGATION")
 
 
-def column_uses(origin: Origin, target_id: str, source_id: str) -> Iterator[ColumnUse]:
+def column_uses(origin: CommitOrigin, target_id: str, source_id: str) -> Iterator[ColumnUse]:
     def is_table(dataset: Json, table_id: str) -> bool:
         return canonical_name_of(dataset) in {(x.namespace, x.name) for x in origin.names[table_id]}
 

@@ -26,12 +26,14 @@ from rowline.store.store import Store, store_location
 NOT_SHOWN = "the run used a table that you may not see"
 
 
-class Version(NamedTuple):
+class TableAt(NamedTuple):
+    """A table at one version. The version is None if it is not known."""
+
     table: Node
     version: str | None
 
 
-class Lake:
+class LakeReader:
     def __init__(self, options: WhyOptions, replay_seconds: float) -> None:
         self._options, self._stack = options, ExitStack()
         self.store = Store(store_location(options.get("store"), options.get("state")))
@@ -39,8 +41,8 @@ class Lake:
         self._database = self._stack.enter_context(closing(Database(Address(self.store.url))))
         self.sandbox = self._stack.enter_context(Sandbox(replay_seconds))
         self._tables: dict[str, AuditedTable] = {}
-        self.rows: Callable[[Version], TableRows] = cache(self._rows)
-        self.history: Callable[[Version], History] = cache(self._history)
+        self.rows: Callable[[TableAt], TableRows] = cache(self._rows)
+        self.history: Callable[[TableAt], History] = cache(self._history)
         self.authors: Callable[[Node], Authors] = cache(lambda _: Authors(self.store))
 
     def __enter__(self) -> Self:
@@ -71,7 +73,7 @@ class Lake:
             raise no_table(node.path or node.name)
         return table
 
-    def _rows(self, at: Version) -> TableRows:
+    def _rows(self, at: TableAt) -> TableRows:
         try:
             table = self._table(at.table)
             if at.version is None:
@@ -81,7 +83,7 @@ class Lake:
         except RowlineError as error:
             raise UnknowableError(str(error)) from None
 
-    def _history(self, at: Version) -> History:
+    def _history(self, at: TableAt) -> History:
         """The commits that led to a version."""
         try:
             table = self._table(at.table)
@@ -91,7 +93,7 @@ class Lake:
         except RowlineError as error:
             raise UnknowableError(str(error)) from None
 
-    def origin(self, table: Node, commit: Commit) -> origins.Origin | None:
+    def origin(self, table: Node, commit: Commit) -> origins.CommitOrigin | None:
         with self._database.reading() as session:
             found = origins.origin(session, table.id, commit.version, commit.committed_at)
         return found and _as_seen(found)
@@ -101,8 +103,8 @@ class Lake:
             return origins.has_sources(session, table.id)
 
 
-def _as_seen(origin: origins.Origin) -> origins.Origin:
-    """A run's SQL and its column lineage would tell of a hidden table that it used."""
+def _as_seen(origin: origins.CommitOrigin) -> origins.CommitOrigin:
+    """Remove the run's SQL and column lineage if it used a table that the reader may not see."""
     run = visibility.shown(origin.run)
     if all(map(visibility.sees, origin.names)):
         return origin._replace(run=run)
@@ -110,6 +112,7 @@ def _as_seen(origin: origins.Origin) -> origins.Origin:
     return origin._replace(run=run, names=names, sql=None, outputs=[])
 
 
-def in_plain_words(error: UnknowableError) -> str:
+def reason_of(error: UnknowableError) -> str:
+    """The error's reason, reworded where it would wrongly speak of "this commit"."""
     gone = "files that it needs are gone (vacuumed or expired)"
     return gone if error.reason == FILES_GONE else error.reason

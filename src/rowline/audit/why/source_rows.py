@@ -1,26 +1,26 @@
-"""Rows that lie behind others, with how that is known."""
+"""The source rows of some rows, and the basis on which they are known."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from rowline.audit.replay.replay import REPLAYED, SUPERSET
-from rowline.audit.why.lake import Version
+from rowline.audit.why.lake import TableAt
 from rowline.rows.row_set import RowSet
 from rowline.store.records import Run
 
 
 class SourceRows(NamedTuple):
-    """Rows of one version that lie behind others. Without rows, it only has a reason to give."""
+    """Source rows in one version of a table. If `rows` is None, `reason` may say why."""
 
-    at: Version
+    at: TableAt
     rows: RowSet | None
     basis: str
     reason: str | None = None
     run: Run | None = None
     """The run that read them."""
     is_followed: bool = True
-    behind: Version | None = None
-    """Where the rows are that came from these."""
+    behind: TableAt | None = None
+    """The downstream table and version whose rows came from these."""
 
 
 def as_superset(found: SourceRows, reason: str) -> SourceRows:
@@ -28,7 +28,7 @@ def as_superset(found: SourceRows, reason: str) -> SourceRows:
 
 
 def merged(found: Iterable[SourceRows]) -> list[SourceRows]:
-    """Each row of a run's source once, under its best basis."""
+    """Merge the entries so that each source row of a run comes once, with its best basis."""
     alike: dict[SourceRows, RowSet | None] = {}
     for each in sorted(found, key=lambda each: each.basis):
         earlier = alike.get(key := each._replace(rows=None))

@@ -1,19 +1,19 @@
-"""Rows that are no source of a result and yet decide it, where their changes made a difference."""
+"""Finds rows that decide a result without being its sources, as in NOT EXISTS or outer joins."""
 
 from collections.abc import Sequence
 
-from rowline.audit.why.hop import Hop
-from rowline.audit.why.lake import Lake, Version
+from rowline.audit.why.hop import RowHop
+from rowline.audit.why.lake import LakeReader, TableAt
 from rowline.audit.why.source_rows import SourceRows
 from rowline.rows.row_set import RowSet
 from rowline.store.records import Node
 
-Hops = Sequence[tuple[Hop | None, list[SourceRows]]]
+Hops = Sequence[tuple[RowHop | None, list[SourceRows]]]
 """For each commit that wrote some rows, their sources. A commit that is not known has no hop."""
 
 
 def found_in(table: Node, side: Hops) -> list[SourceRows]:
-    """If the rows' commit or run is not known, neither is what lies behind them in any table."""
+    """The source rows in this table. Entries with no known commit or run count for any table."""
     return [
         each
         for hop, found in side
@@ -27,9 +27,12 @@ def rows_in(table: Node, side: Hops) -> list[RowSet]:
 
 
 def tested_rows(
-    lake: Lake, source: Version, start: Sequence[str | None], old: Hops, new: Hops
+    lake: LakeReader, source: TableAt, start: Sequence[str | None], old: Hops, new: Hops
 ) -> tuple[list[RowSet], list[RowSet]] | None:
-    """Before and after. None if each run would have done the same with the other's version."""
+    """The source's rows that the old and the new run tested against.
+
+    Returns None if each run would have given the same rows with the other's version of the source.
+    """
     table = source.table
     before: list[RowSet] = []
     after: list[RowSet] = []
@@ -41,7 +44,7 @@ def tested_rows(
             if not (hop and hop.replay):
                 continue
             for read in (x for x, at in hop.versions.items() if at.table.id == table.id):
-                other = lake.rows(Version(table, version))
+                other = lake.rows(TableAt(table, version))
                 mixed = other.with_rows_swapped(
                     rows_in(table, opposite), rows_in(table, [(hop, sources)])
                 )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from rowline._core.times import DAY
 from rowline.facets.column_link import ColumnLink
 from rowline.store.facts import RunFacts
 from rowline.store.queries.columns import ColumnKey, ColumnNames
@@ -19,12 +20,11 @@ from rowline.store.session import Session
 from rowline.store.times import BEGINNING, FOREVER
 from rowline.store.writing.runs import load_links
 
-_DAY = 86_400_000
-_WAIT = 8 * _DAY
+_WAIT = 8 * DAY
 """Long enough for an input that is read once a week."""
-_WAIT_IF_LEFT_OUT_BEFORE = 35 * _DAY
+_WAIT_IF_LEFT_OUT_BEFORE = 35 * DAY
 """Long enough for an input that is read once a month."""
-PAUSE_RESOLUTION = 16 * _DAY
+PAUSE_RESOLUTION = 16 * DAY
 """A pause that is shorter than this is less than half the wait, so its length does not matter."""
 
 _COMPLETED = """SELECT r.completed_at FROM store_runs r
@@ -46,12 +46,12 @@ _ALIASES = """SELECT DISTINCT a.name_id, b.name_id FROM store_spans a CROSS JOIN
     WHERE a.name_id IN :ids AND b.table_id = a.table_id"""
 # Only a pause of weeks matters, so each day's first and last run stand for all of that day's.
 _STARTS = f"""SELECT min(first_at), max(first_at) FROM store_runs
-    WHERE shape_id IN :ids AND first_at < :before GROUP BY first_at / {_DAY}
+    WHERE shape_id IN :ids AND first_at < :before GROUP BY first_at / {DAY}
     UNION ALL SELECT first_at, last_at FROM store_pruned_runs
     WHERE shape_id IN :ids AND moment = 'began'"""
 
 
-class Flow(NamedTuple):
+class ReportedFlow(NamedTuple):
     """What an edge says that its job does. None stands for any table, column or transformation."""
 
     job_id: str
@@ -100,7 +100,7 @@ class _Uses(NamedTuple):
 
 def have_ended(
     session: Session,
-    edges: Collection[tuple[Flow, RunFacts]],
+    edges: Collection[tuple[ReportedFlow, RunFacts]],
     names: ColumnNames,
     as_of: int | None,
 ) -> list[bool]:
@@ -109,7 +109,7 @@ def have_ended(
     job_ids = {flow.job_id for flow, _ in edges}
     last_completed = dict(session.rows(_LAST_COMPLETED, ids=job_ids, before=before))
 
-    def is_old(flow: Flow, run: RunFacts) -> bool:
+    def is_old(flow: ReportedFlow, run: RunFacts) -> bool:
         latest = last_completed.get(flow.job_id)
         return not run.declared and latest is not None and latest - run.last_at > _WAIT
 
@@ -126,7 +126,7 @@ class _JobHistory:
     def __init__(
         self,
         session: Session,
-        edges: Collection[tuple[Flow, RunFacts]],
+        edges: Collection[tuple[ReportedFlow, RunFacts]],
         names: ColumnNames,
         before: int,
     ) -> None:
@@ -152,7 +152,7 @@ class _JobHistory:
         self._lineage: dict[tuple[str, str, str], _ColumnLineage] = {}
         self._pauses: dict[frozenset[str], int] = {}
 
-    def has_ended(self, flow: Flow, run: RunFacts) -> bool:
+    def has_ended(self, flow: ReportedFlow, run: RunFacts) -> bool:
         uses = self._uses_of(flow)
         last_use = max(run.last_at, uses.last_at)
 
@@ -178,7 +178,7 @@ class _JobHistory:
             self._pauses[uses.shape_ids] = max((b - a for a, b in pairwise(starts)), default=0)
         return self._pauses[uses.shape_ids]
 
-    def _uses_of(self, flow: Flow) -> _Uses:
+    def _uses_of(self, flow: ReportedFlow) -> _Uses:
         source, target = (end and end.name_id for end in (flow.source, flow.target))
         key = source, target, flow._replace(source=None, target=None)
         if key not in self._uses:
@@ -198,7 +198,7 @@ class _JobHistory:
             )
         return self._uses[key]
 
-    def _has(self, shape: _Shape, flow: Flow) -> bool | None:
+    def _has(self, shape: _Shape, flow: ReportedFlow) -> bool | None:
         """Whether a shape that names one end of the flow has the flow. None if it does not say."""
         if not (flow.source and flow.target):
             return True
@@ -241,13 +241,15 @@ class _JobHistory:
         return _ColumnLineage(by_column, bool(links), not lacks_column_lineage(links))
 
 
-def _carries(link: _Link, flow: Flow) -> bool:
+def _carries(link: _Link, flow: ReportedFlow) -> bool:
     columns = (link.source_column, flow.source_column), (link.target_column, flow.target_column)
     transformations = {link.transformation, flow.transformation} - {None}
     return len(transformations) < 2 and all(a.overlaps(b) for a, b in columns if a and b)
 
 
-def _load_shapes(session: Session, flows: Collection[Flow], before: int) -> Collection[_Shape]:
+def _load_shapes(
+    session: Session, flows: Collection[ReportedFlow], before: int
+) -> Collection[_Shape]:
     shapes = {}
     rows = session.rows(_SHAPES, ids={flow.job_id for flow in flows}, before=before)
     for shape_id, job_id, first, last, seen_at in rows:
