@@ -9,7 +9,7 @@ from deltalake import DeltaTable, QueryBuilder
 
 import rowline
 import rowline.audit.trace
-from benchmarks._logs import DeltaWriter
+from benchmarks._logs import DeltaWriter, IcebergWriter
 from benchmarks._measure import data, function
 from benchmarks._report import row
 from benchmarks._tables import scaled, write_file
@@ -28,23 +28,34 @@ class Writer(DeltaWriter):
         return add | {"stats": json.dumps(stats)}
 
 
+class Iceberg(IcebergWriter):
+    def _entry(self, file):
+        entry = super()._entry(file)
+        for end, value in zip(("lower", "upper"), self.bounds[file.name], strict=True):
+            entry["data_file"][f"{end}_bounds"][0]["value"] = value.to_bytes(8, "little")
+        return entry
+
+
 def build(folder):
     """After the load, each commit rewrites a random file, and updates a tenth of its rows."""
     random, bounds = np.random.default_rng(0), {}
     tracked, plain = Writer(folder / "tracked"), Writer(folder / "plain", row_ids=False)
-    tracked.bounds = plain.bounds = bounds
+    iceberg = Iceberg(folder / "iceberg")
+    tracked.bounds = plain.bounds = iceberg.bounds = bounds
     ids = np.arange(FILES * ROWS_IN_A_FILE).reshape(FILES, -1)
     updates, versions = np.zeros_like(ids), np.ones_like(ids)
 
     def write(number, stored=None):
         file = write_file(tracked.root, ids[number], updates[number], stored)
-        os.link(tracked.root / file.name, plain.root / file.name)
+        for other in (plain, iceberg):
+            os.link(tracked.root / file.name, other.root / file.name)
         bounds[file.name] = ids[number, [0, -1]].tolist()
         return file
 
     files = list(map(write, range(FILES)))
     for writer in (tracked, plain):
         writer.commit(files)
+    iceberg.commit(files, publish=False)
     for version in range(2, COMMITS + 1):
         number = random.integers(FILES)
         touched = random.random(ROWS_IN_A_FILE) < 0.1
@@ -55,8 +66,15 @@ def build(folder):
         old, files[number] = files[number], write(number, stored)
         for writer in (tracked, plain):
             writer.commit([files[number]], [old])
-        if version % 10 == 0:
-            DeltaTable(plain.root).create_checkpoint()
+        iceberg.commit([files[number]], [old], publish=version == COMMITS)
+        for writer, interval in ((plain, 10), (tracked, 100)):
+            if version % interval == 0:
+                DeltaTable(writer.root).create_checkpoint()
+
+
+def tables():
+    """One history as three tables: tracked (Delta), plain (Delta without row ids), iceberg."""
+    return data(f"trace-{ROWS_IN_A_FILE}-{COMMITS}-v2", build)
 
 
 def ours(table, question):
@@ -76,7 +94,7 @@ def time_travel(path):
 
 
 def run(full):
-    folder = data(f"trace-{ROWS_IN_A_FILE}-{COMMITS}-v1", build)
+    folder = tables()
     theirs = function(time_travel, folder / "plain")
     size = f"{COMMITS:,} commits of {FILES * ROWS_IN_A_FILE:,} rows"
     for how, table, question in (

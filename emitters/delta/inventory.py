@@ -38,7 +38,7 @@ def inventory(log: DeltaLog, files: Collection[str]) -> Inventory:
     definitions: dict[object, Definition] = {}
     # Each checkpoint repeats the statistics of every file.
     described: dict[str, Statistics] = {}
-    with reading_ahead(log.storage, own) as ahead:
+    with reading_ahead(log.storage.read, own) as ahead:
         for location in own:
             with found.reading(location), decoding("log file", location):
                 others = []

@@ -1,23 +1,20 @@
 """Reads a Delta table's commits in order."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from datetime import datetime
+from functools import reduce
 from itertools import pairwise
-
-import msgspec
 
 from rowline._core.errors import NoSuchVersionError, RowlineError, UnknowableError, damaged
 from rowline._core.times import from_millis
 from rowline.emitters.delta import change as changes
-from rowline.emitters.delta.actions import Actions, FileAction, parse_actions
-from rowline.emitters.delta.checkpoint import read_checkpoint
+from rowline.emitters.delta.actions import Actions, FileAction
 from rowline.emitters.delta.commit_info import CommitInfo
 from rowline.emitters.delta.listing import Listing, commit_name, list_log
+from rowline.emitters.delta.log_files import LogFiles
 from rowline.emitters.delta.snapshot import Definition, DeltaSnapshot
 from rowline.emitters.delta.staged import StagedCommits
-from rowline.emitters.files.read_ahead import reading_ahead
 from rowline.emitters.protocol.change import INCOMPLETE, Change, DataFile, FileChange
 from rowline.emitters.protocol.emitter import Checkup, Entry, sql_name
 from rowline.emitters.protocol.span import Span, select
@@ -34,19 +31,11 @@ REMOVES_UNKNOWN_FILE = "the commit removes a file that the log does not show in 
 _SLOW_CLOCK_COMMITS = 10
 
 
-class _Checksum(msgspec.Struct, rename="camel"):
-    num_files: int
-
-
-_CHECKSUM = msgspec.json.Decoder(_Checksum)
-
-
 class DeltaLog:
     def __init__(self, storage: Storage, root: str, listing: Listing) -> None:
         self.storage, self.root, self.listing = storage, root, listing
-        self._log = f"{root}/_delta_log"
-        self._statistics = False
-        self._fetch: Callable[[str], bytes] = storage.read
+        self._log = LogFiles(storage, root, listing)
+        self._last_definition: tuple[int, Definition] | None = None
         self.planned: int | None = None
 
     def table_id(self) -> str | None:
@@ -63,7 +52,7 @@ class DeltaLog:
 
     def files_at(self, version: str) -> Change | None:
         try:
-            return self.between(None, self.version(version), statistics=self._statistics)
+            return self.between(None, self.version(version), statistics=self._log.statistics)
         except UnknowableError:
             return None
 
@@ -86,7 +75,7 @@ class DeltaLog:
     def between(
         self, base: TableVersion | None, head: TableVersion, *, statistics: bool = False
     ) -> Change:
-        self._statistics = statistics
+        self._log.statistics = statistics
         old, new = (self._files(each and each.version) for each in (base, head))
 
         def side(location: str, action: FileAction | None) -> DataFile | None:
@@ -119,7 +108,7 @@ class DeltaLog:
     def entries(self, span: Span) -> Iterator[Entry]:
         if span.branch:
             raise RowlineError("a Delta table has no branches; leave out --branch")
-        self._statistics = span.statistics
+        self._log.statistics = span.statistics
         if span.recent and isinstance(span.start, datetime):
             if (first := self._first_since(span.start)) is None:
                 return
@@ -131,25 +120,8 @@ class DeltaLog:
         self.planned = len(present) + sum(end - start > 1 for start, end in pairwise(ends))
         if versions:
             snapshot = self.snapshot(versions.start - 1)
-            with self._reading_ahead(present):
+            with self._log.reading_ahead(present):
                 yield from self.walk(snapshot, versions[-1])
-
-    @contextmanager
-    def _reading_ahead(self, versions: Iterable[int], *, checksums: bool = True) -> Iterator[None]:
-        """In an object store, waiting for each log file in turn would take nearly all the time."""
-        if self.root.startswith("/"):
-            yield
-            return
-        kinds = {"json": self.listing.commits, "crc": self.listing.checksums if checksums else ()}
-        plan = (
-            f"{self._log}/{v:020}.{kind}" for v in versions for kind in kinds if v in kinds[kind]
-        )
-        with reading_ahead(self.storage, plan) as ahead:
-            self._fetch = ahead.read
-            try:
-                yield
-            finally:
-                self._fetch = self.storage.read
 
     def checkup(self, name: str | None) -> Checkup:
         snapshot = self.snapshot(self.listing.latest)
@@ -200,7 +172,7 @@ class DeltaLog:
 
     def _times(self) -> list[tuple[int, datetime]]:
         versions = sorted(self.listing.commits)
-        with self._reading_ahead(versions, checksums=False):
+        with self._log.reading_ahead(versions, checksums=False):
             times = [(v, self.time(v, self.actions(v))) for v in versions]
         # Cleaned history has no times, so a span that starts before the oldest commit takes it in.
         if times and times[0][0] > 0:
@@ -210,46 +182,20 @@ class DeltaLog:
     def time(self, version: int, actions: Actions) -> datetime:
         millis = CommitInfo(actions).timestamp()
         if millis is None:
-            millis = self.storage.stat(f"{self._log}/{commit_name(version)}").modified_ms
+            millis = self.storage.stat(f"{self._log.folder}/{commit_name(version)}").modified_ms
         return from_millis(millis)
 
     def actions(self, version: int) -> Actions:
-        return self._read(commit_name(version))
-
-    def _read(self, name: str) -> Actions:
-        location = f"{self._log}/{name}"
-        return parse_actions(self._fetch(location), location, self._statistics)
-
-    def _route(self, version: int, *, files: bool) -> tuple[Actions, list[str]] | None:
-        """A checkpoint's actions, and the log files from there to the version."""
-        failure = None
-        while route := self.listing.route(version):
-            base, names = route
-            if base < 0:
-                return Actions(), names
-            parts = self.listing.checkpoints[base]
-            try:
-                wanted = {"files": files, "statistics": self._statistics}
-                return read_checkpoint(self.storage, self._log, parts, **wanted), names
-            except RowlineError as error:
-                # A writer that crashed leaves a broken checkpoint, and goes on without it.
-                failure = failure or error
-                del self.listing.checkpoints[base]
-        if failure:
-            raise failure
-        return None
+        return self._log.actions(version)
 
     def snapshot(self, version: int) -> DeltaSnapshot:
-        route = self._route(version, files=True)
+        route = self._log.route(version, files=True)
         if route is None:
             return DeltaSnapshot(version, self._inferred_definition(version), None)
-        checkpoint, names = route
+        checkpoint, following = route
         snapshot = DeltaSnapshot(version, Definition(), {})
         snapshot.apply(self.root, checkpoint)
-        for name in names:
-            actions = self._read(name)
-            if name.endswith(".compacted.json"):
-                actions.drop_removed_adds()
+        for actions in following:
             cut_short = _check_counts(CommitInfo(actions), actions)
             snapshot.apply(self.root, actions)
             if cut_short:
@@ -260,13 +206,14 @@ class DeltaLog:
 
     def definition(self, version: int) -> Definition:
         """The metadata and protocol at a version, without its list of files."""
-        route = self._route(version, files=False)
+        if self._last_definition and self._last_definition[0] == version:
+            return self._last_definition[1]
+        route = self._log.route(version, files=False)
         if route is None:
             return self._inferred_definition(version)
-        checkpoint, names = route
-        definition = Definition().after(checkpoint)
-        for name in names:
-            definition = definition.after(self._read(name))
+        checkpoint, following = route
+        definition = reduce(Definition.after, following, Definition().after(checkpoint))
+        self._last_definition = version, definition
         return definition
 
     def _inferred_definition(self, version: int) -> Definition:
@@ -289,14 +236,8 @@ class DeltaLog:
 
     def _matches_checksum(self, snapshot: DeltaSnapshot) -> bool:
         """Compare with the .crc file, which alone reveals a log file cut off between lines."""
-        if snapshot.files is None or snapshot.version not in self.listing.checksums:
-            return True
-        try:
-            data = self._fetch(f"{self._log}/{snapshot.version:020}.crc")
-            return _CHECKSUM.decode(data).num_files == len(snapshot.files)
-        except (UnknowableError, msgspec.DecodeError):
-            # The checksum is optional, and is written after the commit.
-            return True
+        files = snapshot.files
+        return files is None or self._log.file_count(snapshot.version) in (None, len(files))
 
     def _table_id(self, definition: Definition, version: int) -> str | None:
         if definition.metadata is None:
@@ -313,7 +254,7 @@ class DeltaLog:
         cut_short = _check_counts(info, actions)
         if cut_short and version == self.listing.latest:
             cause = "its metrics count rows that no action adds, so it is cut short"
-            raise damaged("log file", f"{self._log}/{commit_name(version)}", cause)
+            raise damaged("log file", f"{self._log.folder}/{commit_name(version)}", cause)
         before, files_before = snapshot.definition, len(snapshot.files or ())
         rows_before = snapshot.live_rows
         incomplete_reason = STATE_GONE if snapshot.files is None else None
@@ -369,7 +310,7 @@ class DeltaLog:
         last, definition = snapshot.version, snapshot.definition
         if resumes is None:
             name = self.listing.checkpoints[self.listing.latest][0]
-            time = from_millis(self.storage.stat(f"{self._log}/{name}").modified_ms)
+            time = from_millis(self.storage.stat(f"{self._log.folder}/{name}").modified_ms)
         else:
             time = self.time(resumes, self.actions(resumes))
         commit = Commit(

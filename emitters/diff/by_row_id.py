@@ -70,7 +70,7 @@ def _gather(
     if not moved:
         return BitMap64(), defaultdict(BitMap64)
     opened = [rows.file for rows in moved if not rows.file.fresh]
-    threads = cores.count() if len(opened) > 1 and cores.worth_threads(opened) else 1
+    threads = cores.threads_for(opened) if len(opened) > 1 else 1
     by_version: IdsByVersion = defaultdict(BitMap64)
     for found in cores.in_order(partial(_of_file, storage, lineage), moved, threads):
         for version, each in found.items():

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Hashes = NDArray[np.uint64]
 
 _ODD, _NULL = np.uint64(0x9E3779B97F4A7C15), np.uint64(0x5851F42D4C957F2D)
+_SEED = np.uint64(0xC2B2AE3D27D4EB4F)
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 # So many rows stay in the processor's cache from one step to the next.
 _ROWS_AT_ONCE = 1 << 15
@@ -16,7 +17,7 @@ _ROWS_AT_ONCE = 1 << 15
 
 def hash_rows(columns: Sequence[pa.Array]) -> Hashes:
     """The columns may have any type that is not nested. The high bits are the best mixed."""
-    hashes = np.zeros(len(columns[0]), np.uint64)
+    hashes = np.full(len(columns[0]), _SEED)
     for start in range(0, len(hashes), _ROWS_AT_ONCE):
         own = hashes[start : start + _ROWS_AT_ONCE]
         for column in columns:

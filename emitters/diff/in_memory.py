@@ -78,7 +78,7 @@ class _Join:
         if 4 * left.size * len(left.columns) > self._budget:
             raise _NeedsGeneralJoin
         files = [rows.file for rows in (*left.moved, *arrived.moved)]
-        threads = cores.count() if cores.worth_threads(files) else 1
+        threads = cores.threads_for(files)
         index, held = self._load(left, threads)
         found, copied = np.zeros((2, left.size), np.bool_)
 

@@ -13,16 +13,17 @@ _RAW_TYPES = {"date", "time-micros"} | {
 }
 
 
-def read_records(source: IO[bytes]) -> Any:
+def read_records(source: IO[bytes], *, in_blocks: bool = False) -> Any:
     """fastavro's reader, with dates and times left as the numbers that are stored.
 
     Python's own types end at the year 9999, and writers differ on whether a day is a `date`.
     """
+    open_reader: Any = fastavro.block_reader if in_blocks else fastavro.reader
     try:
-        reader = fastavro.reader(source)
+        reader = open_reader(source)
     except SchemaParseException:
         # DuckDB can give a decimal more digits than its bytes hold. This hides it from the check.
-        reader = fastavro.reader(
+        reader = open_reader(
             with_edited_schema(source, rb'("logicalType"\s*:\s*"decimal)', rb"\1?")
         )
     _set_logical_types(reader.writer_schema)

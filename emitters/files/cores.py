@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 
 # Below this, handing a local file to another thread costs more than reading it.
 THREAD_BYTES = 1 << 20
+REMOTE_THREADS = 8
 
 _thread = threading.local()
 
@@ -23,12 +24,26 @@ def count() -> int:
     """How many threads to use: Arrow's count, or 1 inside a thread of one of these pools."""
     import pyarrow as pa
 
-    return 1 if getattr(_thread, "pooled", False) else int(pa.cpu_count())
+    return 1 if _is_pooled() else int(pa.cpu_count())
+
+
+def are_remote(files: Sequence[DataFile]) -> bool:
+    return any(not file.location.startswith("/") for file in files)
 
 
 def worth_threads(files: Sequence[DataFile]) -> bool:
-    remote = any(not file.location.startswith("/") for file in files)
-    return remote or sum(file.size or 0 for file in files) >= THREAD_BYTES
+    return are_remote(files) or sum(file.size or 0 for file in files) >= THREAD_BYTES
+
+
+def threads_for(files: Sequence[DataFile]) -> int:
+    """How many of the files to read at once. In an object store, a thread mostly waits."""
+    if _is_pooled() or not worth_threads(files):
+        return 1
+    return max(count(), REMOTE_THREADS) if are_remote(files) else count()
+
+
+def _is_pooled() -> bool:
+    return getattr(_thread, "pooled", False)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from rowline._core.errors import (
 )
 from rowline.emitters.files.arrow_fields import with_children
 from rowline.emitters.files.batches import coalesced
-from rowline.emitters.files.parquet_pages import batch_sizes
+from rowline.emitters.files.parquet_pages import batch_sizes, byte_range, chunks_of
 from rowline.emitters.protocol.change import MISCOUNTED, DataFile
 from rowline.emitters.storage import Storage
 
@@ -47,7 +47,7 @@ class FileReader(Protocol):
 
 @contextmanager
 def open_data_file(storage: Storage, file: DataFile) -> Iterator[FileReader]:
-    with storage.open(file.location) as source:
+    with storage.open(file.location, file.size) as source:
         try:
             with decoding("data file", file.location):
                 reader = _reader(file.file_format, source)
@@ -125,6 +125,8 @@ class _Parquet:
                 continue
             if metadata.num_columns and metadata.column(0).compression == "LZO":
                 raise UnknowableError("rowline does not support Parquet's LZO compression")
+            if prefetch := getattr(self._source, "prefetch", None):
+                prefetch(list(map(byte_range, chunks_of(metadata, names))))
             sizes = batch_sizes(self._source, metadata, names)
             for batch in coalesced(self._read(group, names, iter(sizes))):
                 yield start, batch.cast(_plain_schema(batch.schema)) if self._needs_cast else batch

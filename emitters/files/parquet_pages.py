@@ -30,14 +30,23 @@ class _Span(NamedTuple):
     size: float
 
 
+def chunks_of(group: Any, names: Sequence[str]) -> list[Any]:
+    """A row group's column chunks that hold the named columns, or their fields."""
+    prefixes = tuple(f"{name}." for name in names)
+    chunks = (group.column(place) for place in range(group.num_columns))
+    return [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes)]
+
+
+def byte_range(chunk: Any) -> tuple[int, int]:
+    start = min(filter(None, (chunk.data_page_offset, chunk.dictionary_page_offset)), default=0)
+    return start, start + chunk.total_compressed_size
+
+
 def batch_sizes(source: IO[bytes], group: Any, names: Sequence[str]) -> list[int]:
     """The number of rows in each batch of the named columns. `group` is its metadata."""
-    rows, prefixes = group.num_rows, tuple(f"{name}." for name in names)
-    if not rows:
+    if not (rows := group.num_rows):
         return []
-    chunks = (group.column(place) for place in range(group.num_columns))
-    read = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes)]
-    columns = [_row_spans(source, chunk, rows) for chunk in read]
+    columns = [_row_spans(source, chunk, rows) for chunk in chunks_of(group, names)]
     if rows <= _MAX_ROWS and sum(span.size for spans in columns for span in spans) <= BATCH_BYTES:
         return [rows]
     # For each column, the rows at which its spans end, and its bytes up to there.
@@ -89,8 +98,7 @@ def _spans(source: IO[bytes], chunk: Any, rows: int) -> Iterator[_Span]:
 
 
 def _page_headers(source: IO[bytes], chunk: Any) -> Iterator[dict[int, Any]]:
-    position = min(filter(None, (chunk.data_page_offset, chunk.dictionary_page_offset)))
-    end = position + chunk.total_compressed_size
+    position, end = byte_range(chunk)
     while position < end:
         header, length = _header_at(source, position)
         if header[_COMPRESSED_SIZE] < 0:

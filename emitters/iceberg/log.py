@@ -139,9 +139,12 @@ class IcebergLog:
         self.planned = len(chosen)
         main = steps if branch == "main" else self._main_steps()
         on_main = {step.after for step in main if step.kind == "snapshot"}
-        for step in steps[chosen.start : chosen.stop]:
-            own_branch = "main" if step.after in on_main else branch
-            yield from self.entry(step, own_branch, counts_rows=span.counts_rows)
+        steps, snapshots = steps[chosen.start : chosen.stop], self.table.snapshots
+        ahead = [snapshots[s.after] for s in steps if s.kind == "snapshot" and s.after in snapshots]
+        with self.manifests.reading_ahead([] if self.table.root.startswith("/") else ahead):
+            for step in steps:
+                own_branch = "main" if step.after in on_main else branch
+                yield from self.entry(step, own_branch, counts_rows=span.counts_rows)
 
     def checkup(self, name: str | None) -> Checkup:
         table = self.table

@@ -3,15 +3,18 @@
 import io
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any, NamedTuple, TypeVar
 
 import fastavro
 
-from rowline._core.errors import decoding, refuse_encrypted
+from rowline._core.errors import RowlineError, decoding, refuse_encrypted
 from rowline.emitters.files.avro_records import read_records, with_edited_schema
+from rowline.emitters.files.read_ahead import read_all, reading_ahead
+from rowline.emitters.iceberg.avro_entries import read_entries
 from rowline.emitters.iceberg.metadata import Snapshot
 from rowline.emitters.iceberg.paths import Relocation, path_key
 from rowline.emitters.storage import Storage
@@ -23,6 +26,9 @@ UNKNOWN_COUNT = -1
 _FIXED = rb'\{"type":"fixed","name":"fixed_\d+","size":\d+\}|"fixed_\d+"'
 _EXISTING, _ADDED, _DELETED = 0, 1, 2
 _ROW_ID, _FILE_PATH = 2147483540, 2147483546
+_UNUSED = ("column_sizes", "null_value_counts", "nan_value_counts", "distinct_counts")
+_BOUNDS = ("lower_bounds", "upper_bounds")
+_AHEAD_BYTES = 1 << 20
 
 
 class ManifestFile(NamedTuple):
@@ -36,6 +42,7 @@ class ManifestFile(NamedTuple):
     spec_id: int | None = None
     live_files: int | None = None
     live_rows: int | None = None
+    length: int | None = None
 
 
 class ContentFile(NamedTuple):
@@ -69,6 +76,9 @@ class Manifest:
     miscounted: bool = False
 
 
+_Fetched = tuple[list[ManifestFile], dict[str, bytes]]
+
+
 class Manifests:
     """Reads each manifest once, and keeps it for as long as the table does."""
 
@@ -77,6 +87,29 @@ class Manifests:
         self._lists: dict[int, list[ManifestFile]] = {}
         self._manifests: dict[ManifestFile, Manifest] = {}
         self._statistics = False
+        self._ahead: Callable[[int], _Fetched | None] | None = None
+        self._fetched: dict[str, bytes] = {}
+
+    @contextmanager
+    def reading_ahead(self, snapshots: Iterable[Snapshot]) -> Iterator[None]:
+        """Fetch the snapshots' lists, and the manifests that they add, ahead of their use."""
+        planned = {s.snapshot_id: s for s in snapshots if s.snapshot_id not in self._lists}
+
+        def fetch(snapshot_id: int) -> _Fetched:
+            listed, fetched, room = self._read_list(planned[snapshot_id]), {}, _AHEAD_BYTES
+            for each in listed:
+                if each.snapshot_id == snapshot_id and (room := room - (each.length or room)) > 0:
+                    # If it is needed, reading it again will raise this.
+                    with suppress(RowlineError):
+                        fetched[each.path] = self._storage.read(self.locate(each.path))
+            return listed, fetched
+
+        with reading_ahead(fetch, planned) as ahead:
+            self._ahead = lambda n: ahead.read(n) if n in planned else None
+            try:
+                yield
+            finally:
+                self._ahead, self._fetched = None, {}
 
     def keep_statistics(self, wanted: bool) -> None:
         if wanted != self._statistics:
@@ -86,13 +119,15 @@ class Manifests:
         if snapshot is None:
             return []
         if snapshot.snapshot_id not in self._lists:
-            self._lists[snapshot.snapshot_id] = self._read_list(snapshot)
+            ahead = self._ahead and self._ahead(snapshot.snapshot_id)
+            listed, self._fetched = ahead or (self._read_list(snapshot), self._fetched)
+            self._lists[snapshot.snapshot_id] = listed
         return self._lists[snapshot.snapshot_id]
 
     def read(self, listed: ManifestFile) -> Manifest:
         if listed not in self._manifests:
             location = self.locate(listed.path)
-            data = self._storage.read(location)
+            data = self._fetched.pop(listed.path, None) or self._storage.read(location)
             refuse_encrypted(data)
             with decoding("manifest", location):
                 parse = partial(_parse_manifest, listed=listed, statistics=self._statistics)
@@ -100,6 +135,12 @@ class Manifests:
         return self._manifests[listed]
 
     def live(self, listed: Iterable[ManifestFile]) -> list[ContentFile]:
+        listed = list(listed)
+        unread = [m for m in listed if m not in self._manifests and m.path not in self._fetched]
+        fetched = read_all(self._storage, [self.locate(each.path) for each in unread])
+        for each, data in zip(unread, fetched, strict=True):
+            self._fetched[each.path] = data
+            self.read(each)
         return [f for each in listed for same in self.read(each).files.values() for f in same]
 
     def keep_only(self, snapshot: Snapshot) -> None:
@@ -148,17 +189,19 @@ def _listed(row: Any) -> ManifestFile:
         spec_id=row["partition_spec_id"],
         live_files=live("files", "data_files"),
         live_rows=live("rows"),
+        length=row.get("manifest_length"),
     )
 
 
 def _parse_manifest(source: IO[bytes], listed: ManifestFile, statistics: bool) -> Manifest:
-    reader = read_records(source)
+    reader = read_records(source, in_blocks=True)
     spec_id = listed.spec_id
     if spec_id is None:
         spec_id = int(reader.metadata.get("partition-spec-id", 0))
     manifest, next_row_id = Manifest(), listed.first_row_id
     files = rows = 0
-    for entry in reader:
+    needs_bounds = statistics or listed.holds_deletes
+    for entry in read_entries(reader, _UNUSED if needs_bounds else (*_UNUSED, *_BOUNDS)):
         status, file = entry["status"], entry["data_file"]
         if status not in (_EXISTING, _ADDED, _DELETED):
             raise ValueError(f"an entry has the status {status}")
@@ -187,7 +230,7 @@ def _parse_manifest(source: IO[bytes], listed: ManifestFile, statistics: bool) -
             partition=tuple("NaN" if v != v else v for v in (file["partition"] or {}).values()),
             snapshot_id=listed.snapshot_id if snapshot_id is None else snapshot_id,
             first_row_id=first_row_id,
-            stores_ids=_statistic(file, "value_counts", _ROW_ID) is not None,
+            stores_ids=_ROW_ID in (file.get("value_counts") or ()),
             target=_target(file) if content == POSITION_DELETES else None,
             offset=file.get("content_offset"),
             length=file.get("content_size_in_bytes"),
@@ -204,15 +247,8 @@ def _parse_manifest(source: IO[bytes], listed: ManifestFile, statistics: bool) -
     return manifest
 
 
-def _statistic(file: dict[str, Any], name: str, field_id: int) -> Any:
-    return next((each["value"] for each in file.get(name) or () if each["key"] == field_id), None)
-
-
 def _bounds(file: dict[str, Any]) -> tuple[tuple[int, bytes, bytes], ...]:
-    lower, upper = (
-        {each["key"]: each["value"] for each in file.get(f"{end}_bounds") or ()}
-        for end in ("lower", "upper")
-    )
+    lower, upper = (file.get(name) or {} for name in _BOUNDS)
     return tuple((key, lower[key], upper[key]) for key in lower if key in upper)
 
 
@@ -221,5 +257,5 @@ def _target(file: dict[str, Any]) -> str | None:
         return path_key(referenced)
     if file["file_format"].lower() == "puffin":
         raise ValueError("a deletion vector names no data file")
-    lower, upper = (_statistic(file, f"{end}_bounds", _FILE_PATH) for end in ("lower", "upper"))
+    lower, upper = ((file.get(name) or {}).get(_FILE_PATH) for name in _BOUNDS)
     return path_key(lower.decode()) if lower and lower == upper else None

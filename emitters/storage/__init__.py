@@ -138,16 +138,16 @@ class Storage:
                 file.seek(offset)
                 return file.read(length)
 
-    def open(self, location: str) -> IO[bytes]:
-        """A seekable file that Arrow can read."""
+    def open(self, location: str, expected_size: int | None = None) -> IO[bytes]:
+        """A seekable file that Arrow can read. Its size, if known, saves a request."""
         import pyarrow as pa
 
         with self._resolve(location) as (store, key):
             if not store:
                 return cast(IO[bytes], pa.OSFile(key))
-            from rowline.emitters.storage.object_store import RangeReader
+            from rowline.emitters.storage.object_store.ranges import RangeReader, RemoteFile
 
-            return cast(IO[bytes], pa.PythonFile(RangeReader(store, key), mode="r"))
+            return cast(IO[bytes], RemoteFile(RangeReader(store, key, expected_size), "r"))
 
     def stat(self, location: str) -> Stat:
         with self._resolve(location) as (store, key):

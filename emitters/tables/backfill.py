@@ -14,6 +14,8 @@ from rowline.facets.commit import Commit
 # Past this, a diff may use every core and its whole memory limit, so it runs alone.
 LARGE_BYTES = 16 << 20
 MAX_WAITING_COMMITS = 1000
+# In an object store a diff mostly waits, so many run at once, as long as their files are small.
+_REMOTE_DIFFS, _REMOTE_BYTES = 48, 192 << 20
 
 
 def resolve_all(
@@ -21,13 +23,19 @@ def resolve_all(
 ) -> Iterator[Commit]:
     """Like `map`: the commits before a failure are yielded, and then it is raised."""
     waiting: deque[Commit | Future[Commit]] = deque()
-    running = threads = 0
+    running: deque[int] = deque()  # the bytes in the files of each diff that was handed over
+    threads = most = 0
 
     def take() -> Commit:
-        nonlocal running
-        first = waiting.popleft()
-        running -= isinstance(first, Future)
-        return first.result() if isinstance(first, Future) else first
+        if not isinstance(first := waiting.popleft(), Future):
+            return first
+        commit = first.result()
+        running.popleft()
+        return commit
+
+    def is_full() -> bool:
+        has_no_room = len(running) >= most or sum(running) > _REMOTE_BYTES
+        return (len(running) >= 2 * threads and has_no_room) or len(waiting) > MAX_WAITING_COMMITS
 
     with ExitStack() as stack:
         for entry in with_failure(entries):
@@ -35,17 +43,14 @@ def resolve_all(
                 waiting.append(_failed(entry))
                 break
             files = files_to_read(entry.change, keyed=keyed)
-            worthwhile = cores.worth_threads(files)
+            worthwhile = bool(files) and cores.worth_threads(files)
             if worthwhile and not threads:
                 threads = cores.count()
-                executor = stack.enter_context(cores.pool(threads))
-            if (
-                worthwhile
-                and threads > 1
-                and _runs_beside_others(entry.change, files, threads, keyed)
-            ):
+                most = max(threads, _REMOTE_DIFFS) if cores.are_remote(files) else threads
+                executor = stack.enter_context(cores.pool(most))
+            if worthwhile and most > 1 and _runs_beside_others(entry.change, files, threads, keyed):
                 waiting.append(executor.submit(resolve, entry))
-                running += 1
+                running.append(sum(file.size or 0 for file in files))
             else:
                 while worthwhile and waiting:
                     yield take()
@@ -55,10 +60,7 @@ def resolve_all(
                     waiting.append(_failed(error))
                     break
             while waiting and (
-                not isinstance(waiting[0], Future)
-                or waiting[0].done()
-                or running >= 2 * threads
-                or len(waiting) > MAX_WAITING_COMMITS
+                not isinstance(waiting[0], Future) or waiting[0].done() or is_full()
             ):
                 yield take()
         while waiting:

@@ -24,6 +24,20 @@ ACCESS_KEY, SECRET_KEY = "rowline-test", "throw-away-s3-secret"
 ACCOUNT, ACCOUNT_KEY = "rowlinetest", base64.b64encode(b"throw-away-azure-secret").decode()
 
 
+def variables(endpoint):
+    """All that a client of the S3 server needs."""
+    return {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ALLOW_HTTP": "true",
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+
+
 class _Bucket:
     def upload(self, folder, key):
         """Copy a local folder's files to under `key`, and return the URL of the copy."""
@@ -40,16 +54,7 @@ class S3(_Bucket):
         self.client, self.proxy, self.requests = client, proxy, proxy.requests
         self.bucket = f"lake-{uuid.uuid4().hex[:8]}"
         self.url = f"s3://{self.bucket}"
-        self.env = {
-            "AWS_ENDPOINT_URL": proxy.url,
-            "AWS_ALLOW_HTTP": "true",
-            "AWS_REGION": "us-east-1",
-            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        }
+        self.env = variables(proxy.url)
         self.iceberg = {
             "s3.endpoint": proxy.url,
             "s3.region": "us-east-1",
@@ -120,7 +125,7 @@ def _account_sas():
 
 
 @contextlib.contextmanager
-def _seaweedfs(folder):
+def seaweedfs(folder):
     boto3 = pytest.importorskip("boto3")
     from botocore.exceptions import ClientError
 
@@ -184,7 +189,7 @@ def use_only(monkeypatch, prefix, env):
 
 @pytest.fixture
 def s3(request, monkeypatch):
-    url, client = shared(request, _seaweedfs)
+    url, client = shared(request, seaweedfs)
     with Proxy(url) as proxy:
         bucket = S3(client, proxy)
         use_only(monkeypatch, "AWS_", bucket.env)

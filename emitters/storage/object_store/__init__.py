@@ -8,10 +8,10 @@ from typing import Any
 
 from rowline._core.errors import RowlineError
 from rowline.emitters.storage.object_store import azure, gcs, s3
-from rowline.emitters.storage.object_store.bucket import Bucket, RangeReader
+from rowline.emitters.storage.object_store.bucket import Bucket
 from rowline.emitters.storage.object_store.failures import explain
 
-__all__ = ["Bucket", "RangeReader", "connect"]
+__all__ = ["Bucket", "connect"]
 
 SILENCE_SECONDS = 30.0
 

@@ -1,8 +1,7 @@
 """The calls that we make to a store, with each failure told apart from a missing object."""
 
-import io
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -52,19 +51,27 @@ class Bucket:
                     return b""
                 raise
 
+    def get_ranges(self, key: str, ranges: Sequence[tuple[int, int]]) -> Sequence[Any]:
+        """Side by side, and in one request where they nearly touch. All must lie in the object."""
+        if not ranges:
+            return ()
+        starts, ends = zip(*ranges, strict=True)
+        with self._explaining(key):
+            return list(self._store.get_ranges(key, starts=starts, ends=ends, coalesce=64 << 10))
+
     def head(self, key: str) -> Any:
         # A reply to HEAD has no body, so it cannot say whether the key or the bucket is missing.
+        return self.head_and_range(key, 0, 1)[0]
+
+    def head_and_range(self, key: str, start: int, end: int) -> tuple[Any, Any]:
         with self._explaining(key):
             try:
-                reply = self._store.get(key, options={"range": (0, 1)})
+                reply = self._store.get(key, options={"range": (start, end)})
             except Exception as error:
                 if is_past_the_end(error):
-                    return self._store.head(key)
+                    return self._store.head(key), b""
                 raise
-            meta = reply.meta
-            # An unread body would cost the connection.
-            reply.bytes()
-            return meta
+            return reply.meta, reply.bytes()
 
     def list_with_delimiter(self, prefix: str | None) -> Any:
         with self._explaining(prefix or "", may_be_gone=False):
@@ -130,29 +137,3 @@ class Bucket:
                 raise FileGoneError(f"{self._url}/{key}") from None
             cause = explain(error, self._url.partition(":")[0])
             raise RowlineError(f"cannot reach {self._url}/{key}: {cause}") from None
-
-
-class RangeReader(io.RawIOBase):
-    """An object as a file that fetches only the bytes that are read."""
-
-    def __init__(self, bucket: Bucket, key: str) -> None:
-        self._bucket, self._key = bucket, key
-        self._size: int = bucket.head(key)["size"]
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = self._size - self._position
-        length = left if size < 0 else min(size, left)
-        data = self._bucket.get_range(self._key, start=self._position, length=length)
-        self._position += len(data)
-        return data

@@ -12,6 +12,7 @@ from rowline._core.errors import FILES_GONE, UnknowableError
 from rowline.emitters.diff.by_key import without_copies
 from rowline.emitters.diff.movement import MovedRows, Movement, measure
 from rowline.emitters.diff.unified_schema import ColumnPath, UnifiedSchema
+from rowline.emitters.files import cores
 from rowline.emitters.files.batches import rows_where
 from rowline.emitters.protocol.change import Change, Layout
 from rowline.emitters.storage import Storage
@@ -76,7 +77,9 @@ def moved_pairs(
     """Read rows, and pair them by the key, or with None by id. An empty key pairs none."""
     left, arrived = movement.left, movement.arrived
     # The diff may have succeeded without opening these files, so they can still be gone.
-    if not all(storage.tag(each.file.location) for each in (*left, *arrived)):
+    files = [each.file for each in (*left, *arrived)]
+    threads = cores.threads_for(files) if cores.are_remote(files) else 1
+    if not all(cores.in_order(storage.tag, (file.location for file in files), threads)):
         raise UnknowableError(FILES_GONE)
     images = (
         as_images(table, commit_index, side)

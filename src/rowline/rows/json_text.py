@@ -78,7 +78,8 @@ def or_else(array: pa.Array, parts: Parts, null: bytes) -> Parts:
 def joined(parts: Parts, length: int) -> pa.Array:
     merged = []
     for is_same, run in groupby(parts, lambda part: isinstance(part, bytes)):
-        merged += [pa.scalar(b"".join(run), _TEXT)] if is_same else run
+        own = list(run)
+        merged += [pa.scalar(b"".join(own), _TEXT)] if is_same else own
     text = pc.binary_join_element_wise(*merged, pa.scalar(b"", _TEXT)) if merged[1:] else merged[0]
     return text if isinstance(text, pa.Array) else pa.repeat(text, length)
 

@@ -119,7 +119,7 @@ class TableScan:
 
 
 def thread_count(files: Sequence[DataFile]) -> int:
-    return min(cores.count(), _MAX_THREADS) if cores.worth_threads(files) else 1
+    return min(cores.threads_for(files), _MAX_THREADS)
 
 
 def _with_deletes_read(file: DataFile) -> DataFile:

@@ -1,9 +1,11 @@
-"""A long Delta log in an object store."""
+"""A long log in an object store."""
 
+import itertools
 import threading
 from collections import Counter
 
 import rowline
+from support.command import LAKE
 from support.delta_by_hand import HandWrittenTable
 
 
@@ -25,3 +27,20 @@ def test_log_files_are_fetched_side_by_side_and_once(tmp_path, s3):
     with s3.proxy.intercepting(hold):
         assert [commit.rows.inserted for commit in rowline.log(url)] == list(range(41))
     assert list(fetched.values()) == [1] * 41
+
+
+def test_iceberg_lists_and_manifests_are_fetched_side_by_side_and_once(s3):
+    url, together = s3.upload(LAKE / "orders", "orders"), threading.Barrier(4, timeout=20)
+    fetched, lists = Counter(), itertools.count()
+
+    def hold(request, forward):
+        if request.path.endswith(".avro"):
+            fetched[request.path] += 1
+            # The first snapshot's list is read beforehand, to see whether it had a parent.
+            if "snap-" in request.path and 1 <= next(lists) < 5:
+                together.wait()
+        return forward()
+
+    with s3.proxy.intercepting(hold):
+        assert [c.rows for c in rowline.log(url)] == [c.rows for c in rowline.log(LAKE / "orders")]
+    assert set(fetched.values()) == {1}

@@ -9,6 +9,7 @@ from deltalake import DeltaTable, write_deltalake
 from rowline._core.errors import FILES_GONE, RowlineError, UnknowableError
 from rowline.emitters.protocol.span import Span
 from rowline.emitters.storage import Storage, canonical, object_store
+from rowline.emitters.storage.object_store import ranges
 from rowline.emitters.tables.table import Table
 from support.command import LAKE, completed, facets, lines, run
 from support.endpoint import free_port
@@ -102,8 +103,8 @@ def test_short_and_missing_objects_read_as_files_do(store):
     storage = Storage([store.url])
     store.put("empty", b"")
     storage.write(f"{store.url}/five", b"12345")
-    ranges = [(3, 10), (5, 1), (1, 0)]
-    assert [storage.read_range(f"{store.url}/five", *r) for r in ranges] == [b"45", b"", b""]
+    asked = [(3, 10), (5, 1), (1, 0)]
+    assert [storage.read_range(f"{store.url}/five", *r) for r in asked] == [b"45", b"", b""]
     assert storage.open(f"{store.url}/empty").read() == b""
     assert storage.tag(f"{store.url}/empty")
     assert storage.tag(f"{store.url}/none") is None
@@ -162,12 +163,16 @@ def test_only_a_missing_data_file_is_called_gone(s3):
     assert FILES_GONE in [rows.get("reason") for _, rows in row_facets(url)]
 
 
-def test_a_failure_inside_a_parquet_read_is_not_called_damage(s3):
+def test_a_failure_inside_a_parquet_read_is_not_called_damage(s3, monkeypatch):
     """Arrow calls back for ranges after the file is opened."""
-    url = s3.upload(LAKE / "orders", "orders")
+    url, opened = s3.upload(LAKE / "orders", "orders"), set()
+    monkeypatch.setattr(ranges, "SMALL_BYTES", 0)
+    monkeypatch.setattr(ranges, "FOOTER_BYTES", 8)
 
     def is_range(request):
-        return request.path.endswith(".parquet") and request.headers["range"] != "bytes=0-0"
+        is_first = request.path not in opened
+        opened.add(request.path)
+        return request.path.endswith(".parquet") and not is_first
 
     with s3.proxy.failing(403, is_range), pytest.raises(RowlineError, match="403") as caught:
         list(Table(url).commits(Span()))
