@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -109,6 +109,13 @@ def data(name, build):
         build(folder)
         finished.touch()
     return folder
+
+
+def cache(table):
+    """Brings its files into the page cache."""
+    files = list(table.rglob("*.*"))
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda n: sum(len(f.read_bytes()) for f in files[n::16]), range(16)))
 
 
 def scratch():

@@ -32,4 +32,4 @@ async def _nothing(request):
 
 if __name__ == "__main__":
     app = Starlette(routes=[Route("/{path:path}", _nothing, methods=["GET", "POST"])])
-    create_server(app, None, None).run([listen("127.0.0.1", int(sys.argv[1]), ())])
+    create_server(app, None, None, lambda: None).run([listen("127.0.0.1", int(sys.argv[1]), ())])

@@ -31,7 +31,8 @@ from rowline._core.address import Address
 from rowline._core.times import format_time
 from rowline.collector.sinks import open_sink
 from support.endpoint import wait_until
-from support.processes import COMMAND, environment
+from support.forking import COMMAND
+from support.processes import environment
 
 KEPT = timedelta(days=30)
 PRUNES_PER_TENTH = 4

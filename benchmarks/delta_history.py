@@ -5,14 +5,13 @@ DataHub reads each commit's `commitInfo`. rowline also works out its rows.
 
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 import pytest
 
-from benchmarks._measure import ROWLINE, command, medians, scratch
+from benchmarks._measure import ROWLINE, cache, command, medians, scratch
 from benchmarks._report import not_measured, row
 from benchmarks._tables import history, history_counts, scaled
 from support.oracles import _python
@@ -29,13 +28,6 @@ def datahub(python, table, output):
     quiet = {"HOME": str(output.parent), "DATAHUB_TELEMETRY_ENABLED": "false", "DO_NOT_TRACK": "1"}
     script = Path(__file__).with_name("_datahub_source.py")
     return command(python, "-I", script, table, output, env=os.environ | quiet)
-
-
-def cache(table):
-    """Brings its files into the page cache."""
-    files = list(table.rglob("*.*"))
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(lambda n: sum(len(f.read_bytes()) for f in files[n::16]), range(16)))
 
 
 def our_times(output, commits, updates):

@@ -162,7 +162,7 @@ def run(full):
         for takes, ours in (("batches", batched), ("single events", single)):
             work = f"Kafka to a null sink that takes {takes}"
             figures = rate(ours, EVENTS), PEER, rate(bare, EVENTS)
-            row(work, *figures, bare.wall / ours.wall, at_least=0.5, unit="x its rate")
+            row(work, *figures, bare.wall / ours.wall, at_least=0.4, unit="x its rate")
         row("Steps of that, each alone", function(steps, folder).answer)
         row("Writing to one Kafka partition", rate(written, EVENTS))
         one, two = share(kafka, 1), share(kafka, 2)

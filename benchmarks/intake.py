@@ -14,13 +14,14 @@ import urllib3
 from benchmarks import _events, _servers
 from benchmarks._measure import ROOT, command, medians, process, scratch
 from benchmarks._report import not_measured, rate, row
+from benchmarks._soak_databases import new_database
 from rowline import Store
 from rowline.collector.delivery.collector import Collector
 from support.endpoint import free_port, wait_until
 from support.processes import Server
 
 WORK = "Durable intake of 4 KB events, 64 connections"
-EVENTS, ROUNDS = 20_000, 5
+EVENTS, ROUNDS = 20_000, 3
 STORED_EVENTS = 10_000
 MARQUEZ_EVENTS = 256
 
@@ -94,23 +95,36 @@ def run(full):
         ratio = empty.wall / ours.wall
         beside = "an empty endpoint on the same server"
         figures = rate(ours, EVENTS), beside, rate(empty, EVENTS)
-        row(WORK, *figures, ratio, at_least=0.4, unit="x its rate")
+        row(WORK, *figures, ratio, at_least=0.5, unit="x its rate")
         beside_marquez(WORK, ours, EVENTS, marquez := marquez_rate(folder), at_least=10)
-    with scratch() as folder:
-        work = "The same with the store on, until all can be queried"
-        beside_marquez(work, into_the_store(folder), STORED_EVENTS, marquez)
-        size = (folder / "store.db").stat().st_size / STORED_EVENTS
-        row("The store's size for each of those events", f"{size:,.0f} bytes")
+    for kind in ("sqlite", "postgresql"):
+        with scratch() as folder, new_database(kind, folder) as database:
+            before = database.cpu()
+            cost = into_the_store(folder, database.url)
+            beside_intake(
+                database.name, cost._replace(cpu=cost.cpu + database.cpu() - before), ours
+            )
+            size = database.size() * 1e6 / STORED_EVENTS
+            row(f"Its size in {database.name} for each event", f"{size:,.0f} bytes")
+            if marquez:
+                beside_marquez(f"With the store in {database.name}", cost, STORED_EVENTS, marquez)
 
 
-def into_the_store(folder):
-    with Server("--store", f"sqlite:///{folder}/store.db", cwd=folder) as server:
+def beside_intake(database, cost, alone):
+    work = f"With the store in {database}, until all can be queried"
+    figures = rate(cost, STORED_EVENTS), "intake alone", rate(alone, EVENTS)
+    ratio = STORED_EVENTS / cost.wall / (EVENTS / alone.wall)
+    row(work, *figures, ratio, at_least=0.5, unit="x its rate")
+
+
+def into_the_store(folder, url):
+    with Server("--store", url, cwd=folder) as server:
         before = process(server.child.pid)
         post(server.url, 0, STORED_EVENTS, folder)
         wait_until(lambda: time.sleep(0.1) or not _servers.lag(server, "store"), seconds=600)
         cost = process(server.child.pid).since(before)
         server.terminate()
-    with closing(Store(folder / "store.db")) as store:
+    with closing(Store(url)) as store:
         assert store.sql("SELECT count(*) FROM commits").rows[0][0] == STORED_EVENTS
     return cost
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import trace
 from benchmarks._distant_store import BUCKET, distant_store
-from benchmarks._measure import ROWLINE, command, scratch
+from benchmarks._measure import ROWLINE, cache, command, scratch
 from benchmarks._report import row
 
 COMMANDS = {
@@ -42,7 +42,8 @@ def measure(work, table, env):
 def compare(store, folder):
     for name, local, key in (("Delta", "tracked", "t"), ("Iceberg", "iceberg", f"t/{METADATA}")):
         for work in COMMANDS:
-            near = min(measure(work, folder / local, {}) for _ in range(1 + ("all" not in work)))
+            cache(folder / local)
+            near = measure(work, folder / local, {})
             store.counts()
             far = measure(work, f"s3://{BUCKET}/{key}", store.env)
             requests, size = store.counts()

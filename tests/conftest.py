@@ -6,7 +6,7 @@ import pytest
 import structlog
 from hypothesis import settings
 
-from support import programs
+from support import forking, programs
 from support.endpoint import Endpoint
 from support.shared import corpus
 
@@ -39,6 +39,7 @@ os.environ.update(
 # and start threads for linear algebra that it never does.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+forking.switch_on()
 
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

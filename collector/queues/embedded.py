@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 import structlog
@@ -26,6 +27,7 @@ _SCHEMA = (
 # Delivery has to write before it can trim, so intake leaves it some of the disk.
 _DISK_RESERVE = 128 << 20
 _KEPT_BYTES = 10**9
+_INSERTED_AT_ONCE = 100
 _TRIM_EVENTS = 2000
 _KEPT_FREE_PAGES = 2048
 _IDLE_SECONDS = 0.05
@@ -47,7 +49,11 @@ class EmbeddedQueue:
         with self._database.writing() as sql:
             tail, used = sql.execute("SELECT tail, bytes FROM extent").fetchone()
             self._require_room(used, size)
-            sql.executemany("INSERT INTO events VALUES (?, ?)", enumerate(events, tail))
+            # Each statement waits for the GIL, so one takes many events.
+            for start in range(0, len(events), _INSERTED_AT_ONCE):
+                rows = list(enumerate(events[start : start + _INSERTED_AT_ONCE], tail + start))
+                marks = ", ".join(["(?, ?)"] * len(rows))
+                sql.execute(f"INSERT INTO events VALUES {marks}", list(chain.from_iterable(rows)))
             sql.execute("UPDATE extent SET tail = ?, bytes = ?", (tail + len(events), used + size))
 
     def check(self) -> None:

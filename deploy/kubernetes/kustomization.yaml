@@ -7,4 +7,4 @@ images:
   # Where you pushed the image built from deploy/Dockerfile.
   - name: rowline
     newName: registry.example/rowline
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -47,7 +47,7 @@ class FileReader(Protocol):
 
 @contextmanager
 def open_data_file(storage: Storage, file: DataFile) -> Iterator[FileReader]:
-    with storage.open(file.location, file.size) as source:
+    with storage.open_sized(file.location, file.size) as source:
         try:
             with decoding("data file", file.location):
                 reader = _reader(file.file_format, source)

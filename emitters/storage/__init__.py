@@ -138,8 +138,12 @@ class Storage:
                 file.seek(offset)
                 return file.read(length)
 
-    def open(self, location: str, expected_size: int | None = None) -> IO[bytes]:
-        """A seekable file that Arrow can read. Its size, if known, saves a request."""
+    def open(self, location: str) -> IO[bytes]:
+        """A seekable file that Arrow can read."""
+        return self.open_sized(location, None)
+
+    def open_sized(self, location: str, expected_size: int | None) -> IO[bytes]:
+        """As `open`. In an object store, the size that a log gives saves a request."""
         import pyarrow as pa
 
         with self._resolve(location) as (store, key):

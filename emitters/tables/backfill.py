@@ -15,7 +15,7 @@ from rowline.facets.commit import Commit
 LARGE_BYTES = 16 << 20
 MAX_WAITING_COMMITS = 1000
 # In an object store a diff mostly waits, so many run at once, as long as their files are small.
-_REMOTE_DIFFS, _REMOTE_BYTES = 48, 192 << 20
+_REMOTE_DIFFS, _REMOTE_BYTES = 32, 96 << 20
 
 
 def resolve_all(

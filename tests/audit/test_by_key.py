@@ -104,7 +104,9 @@ def test_trace_and_changes_equal_time_travel(writer):
         for version, rows in versions.items():
             row = applied(row, [each for each in records if each["version"] == version])
             assert row.get(key) == rows.get(key), (key, version)
-        assert all("followed by id" in each["reason"] for each in records if each["basis"] == "key")
+        assert all(
+            "followed by the key id" in each["reason"] for each in records if each["basis"] == "key"
+        )
     for a, b in [(0, len(names) - 1), (2, 5), (4, 11), (7, 8)]:
         span = {"from_": names[a + 1], "to": names[b], "key": "id"}
         start, end = versions[names[a]], versions[names[b]]

@@ -11,7 +11,8 @@ import rowline
 from rowline.cli import app
 from support.endpoint import wait_until
 from support.events import event, lines
-from support.processes import COMMAND, Process, environment, run
+from support.forking import COMMAND
+from support.processes import Process, environment, run
 from support.shared import REPOSITORY
 
 HEAVY = {"pyarrow", "numpy", "kafka", "uvicorn", "starlette", "openlineage", "pyiceberg", "duckdb"}

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from dbt_runs.runs import CUSTOMERS, of_node, read_events, stand_in
-from support import processes
+from support import forking, processes
 from support.endpoint import Endpoint
 
 # Says how many signals came, once it has a line on stdin.
@@ -45,7 +45,7 @@ def test_arguments_and_streams_pass_through_untouched(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_goes_to_dbt_which_decides_how_to_end(tmp_path, number):
     with subprocess.Popen(
-        [*processes.COMMAND, "dbt", "--", "ls"],
+        [*forking.COMMAND, "dbt", "--", "ls"],
         cwd=tmp_path,
         env=processes.environment(stand_in(tmp_path, COUNTS_SIGNALS)),
         stdin=subprocess.PIPE,
@@ -64,7 +64,7 @@ def test_a_signal_goes_to_dbt_which_decides_how_to_end(tmp_path, number):
 def test_ctrl_c_at_a_terminal_reaches_dbt_once(tmp_path):
     ours, theirs = pty.openpty()
     with subprocess.Popen(
-        [*processes.COMMAND, "dbt", "--", "ls"],
+        [*forking.COMMAND, "dbt", "--", "ls"],
         cwd=tmp_path,
         env=processes.environment(stand_in(tmp_path, COUNTS_SIGNALS)),
         preexec_fn=lambda: os.login_tty(os.dup(theirs)),

@@ -28,7 +28,7 @@ from rowline.rules.reading import READY_MADE
 from rowline.store import records
 from rowline.testing import emitters, sinks
 from rowline.web import openapi
-from support.command import LAKE
+from support.command import LAKE, run
 from support.lineage import VIEWS
 from support.page import fetch, serving
 from support.shared import REPOSITORY
@@ -154,7 +154,7 @@ def server():
 def data():
     with tempfile.TemporaryDirectory() as state, rowline.Store(Path(state, "store.db")) as store:
         store.create()
-        for view in VIEWS:
+        for view in (*VIEWS, "pruned"):
             yield from (
                 f"view {view}.{name}" for name in store.sql(f"SELECT * FROM {view}").columns
             )
@@ -164,6 +164,13 @@ def data():
             "diff": rowline.diff(LAKE / "orders"),
             "blame": rowline.blame(LAKE / "orders", state=state),
             "revert": rowline.revert(LAKE / "customers", from_=13, state=state),
+        }
+        asked = {"table": "takings", "where": "country=DE", "state": Path(state, "demo")}
+        assert run("demo", "--out", asked["state"]).returncode == 0
+        readers |= {
+            "why": rowline.why(**asked).read_all(),
+            "why --changed": rowline.why(**asked, changed=True).read_all(),
+            "locate": rowline.locate(LAKE / "orders", "id=1004", state=state),
         }
     yield from (f"record {name}" for name in traced.column_names)
     for verb, reader in readers.items():

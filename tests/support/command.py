@@ -1,10 +1,10 @@
 """The `rowline` command, run as a user runs it."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
+from support import forking
 from support.shared import REPOSITORY
 
 ROWLINE = str(Path(sys.executable).with_name("rowline"))
@@ -12,9 +12,7 @@ LAKE = REPOSITORY / "examples" / "lake"
 
 
 def run(*arguments, **options):
-    command = [ROWLINE, *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.run(command, text=True, timeout=300, **pipes | options)
+    return forking.run(arguments, text=True, **options)
 
 
 def lines(*arguments, **options):

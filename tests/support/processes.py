@@ -3,14 +3,11 @@
 import contextlib
 import json
 import os
-import subprocess
-import sys
 
 import urllib3
 
+from support import forking
 from support.endpoint import free_port, wait_until
-
-COMMAND = [sys.executable, "-c", "from rowline.cli import main; main()"]
 
 
 def environment(extra=None):
@@ -20,10 +17,7 @@ def environment(extra=None):
 
 def run(*arguments, cwd, env=None, input=b""):
     """Run to the end. `stdout` is bytes and `stderr` is text."""
-    command = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(
-        command, cwd=cwd, env=environment(env), input=input, capture_output=True, timeout=240
-    )
+    done = forking.run(arguments, cwd=cwd, env=environment(env), input=input)
     done.stderr = done.stderr.decode()
     return done
 
@@ -38,7 +32,7 @@ class Process:
     """A long-running command that can be killed and started again."""
 
     def __init__(self, *arguments, cwd, env=None, **popen):
-        self._command = [*COMMAND, *map(str, arguments)]
+        self._arguments = arguments
         self._options = {"cwd": cwd, "env": environment(env), **popen}
         self._log = cwd / f"{arguments[0]}-{id(self)}.log"
         self.child = None
@@ -56,7 +50,7 @@ class Process:
 
     def start(self):
         with self._log.open("ab") as log:
-            self.child = subprocess.Popen(self._command, stdout=log, stderr=log, **self._options)
+            self.child = forking.popen(self._arguments, stdout=log, stderr=log, **self._options)
 
     def kill(self):
         if self.child:

@@ -13,6 +13,7 @@ from rowline.emitters.iceberg import IcebergEmitter
 from rowline.emitters.protocol.follower import Start
 from rowline.emitters.storage import Storage
 from rowline.emitters.tables.table import resolve
+from rowline.watch.pacing import Pacing
 from support.command import LAKE
 from support.delta_by_hand import HandWrittenTable
 from support.endpoint import wait_until
@@ -148,3 +149,33 @@ def test_a_catalogs_credentials_reach_its_bucket(tmp_path, sql_catalog, s3, monk
     assert watch.once() == {"a": [1]}
     s3.requests.clear()
     assert watch.once() == {} and not s3.requests
+
+
+def test_an_idle_table_is_polled_less_often_until_it_has_a_commit(tmp_path, s3):
+    """Its commits are dated years ago, also the one that wakes it."""
+    table = HandWrittenTable(tmp_path / "idle")
+    s3.upload(table.path, "lake/idle")
+    append(f"{s3.url}/lake/busy", 1)
+
+    def polls(name):
+        first = f"/lake/{name}/_delta_log/{0:020}.json"
+        return sum(each.path.endswith(first) for each in list(s3.requests))
+
+    watch = Watch(tmp_path / "state", f"{s3.url}/lake", idle_interval=2)
+    with watch.running():
+        wait_until(lambda: len(list(filter(None, watch.watcher.caught_up_times().values()))) == 2)
+        s3.requests.clear()
+        wait_until(lambda: polls("idle") >= 2, "two polls")
+        assert polls("busy") > 3 * polls("idle")
+        table.commit([table.write([(None, None)])])
+        s3.upload(table.path / "_delta_log", "lake/idle/_delta_log")
+        assert watch.wait_for("idle", 2)[-1] == 1
+        s3.requests.clear()
+        wait_until(lambda: polls("busy") >= 10, "ten polls")
+        assert sum("/idle/" in each.path for each in s3.requests) >= 10
+
+
+def test_idle_polls_slow_down_within_their_limits():
+    assert [Pacing(5).after_idling(s) for s in (-9, 60, 600, 86_400)] == [5, 5, 30, 75]
+    assert [Pacing(60).after_idling(86_400), Pacing(3600).after_idling(86_400)] == [300, 3600]
+    assert [Pacing(5, longest).after_idling(86_400) for longest in (1, 5, 900)] == [5, 5, 900]

@@ -17,9 +17,9 @@ DEFAULT_STATE = Path(".rowline")
 # The Python API cannot ask the commands for their names. A test keeps these lists equal to them.
 OPTIONS = """access-file after alert-wait alias allow-root anchor artifacts as-of at base branch by
     capture capture-days changed column columns count-columns cursor cursors depth downstream
-    dry-run engine evidence exclude exit-code format from head host include instead-of interval
-    keep-days key log-level mask-sql max-queue-size metrics-port namespace net no-auth no-lineage
-    older-than once out page-url port query-memory query-timeout queue read-token-file
+    dry-run engine evidence exclude exit-code format from head host idle-interval include instead-of
+    interval keep-days key log-level mask-sql max-queue-size metrics-port namespace net no-auth
+    no-lineage older-than once out page-url port query-memory query-timeout queue read-token-file
     replay-timeout row-id rule run server shard show-values since sink skip-ended state store
     summary table table-alias table-key tag timeout tls-cert tls-key to until values-token-file
     warehouse watch when where where-file write-token-file"""

@@ -11,6 +11,7 @@ from rowline._core.errors import RowlineError, UnknowableError
 from rowline._core.memory import memory_limit
 from rowline.audit.history import History
 from rowline.emitters.diff.movement import measure
+from rowline.emitters.diff.unified_schema import ReadSchema
 from rowline.emitters.files import bitmaps
 from rowline.emitters.files.batches import rows_where
 from rowline.emitters.files.data_files import record_count
@@ -80,6 +81,17 @@ class RowSearch:
             rows_where(each, self.row_filter.matches(each["id"], each["values"])) for each in images
         ]
 
+    def may_open(self, file: DataFile, layout: Layout) -> bool:
+        may_match = layout.columns and self._matcher(layout.columns)[1].may_match(file)
+        return bool(self._ids or (self._conditions and may_match))
+
+    def search_ahead(self, file: DataFile, layout: Layout) -> None:
+        """Read in another thread what `changed_rows` will need of a file, and raise nothing."""
+        with suppress(RowlineError):
+            hits = self._hits(file, layout)
+            if 0 < len(hits) <= MAX_ROWS and not file.deleted:
+                self._rows(file, hits, layout)
+
     def live_rows(self, index: int, files: Iterable[DataFile], layout: Layout) -> list[pa.Table]:
         """Return the images of the matching rows in the files. Unreadable files are skipped."""
         images = []
@@ -140,12 +152,16 @@ class RowSearch:
             return BitMap64()
         if layout.columns is None:
             raise UnknowableError(SCHEMA_GONE)
-        schema = id(self._columns.as_stored(layout.columns))
-        if schema not in self._matchers:
-            self._matchers[schema] = FileMatcher(self._conditions, self._columns, layout.columns)
+        schema, matcher = self._matcher(layout.columns)
         if (key := (file.location, schema)) not in self._by_value:
-            self._by_value[key] = self._matchers[schema].positions(self._storage, file)
+            self._by_value[key] = matcher.positions(self._storage, file)
         return self._by_value[key]
+
+    def _matcher(self, columns: ReadSchema) -> tuple[int, FileMatcher]:
+        schema = id(self._columns.as_stored(columns))
+        if schema not in self._matchers:
+            self._matchers[schema] = FileMatcher(self._conditions, self._columns, columns)
+        return schema, self._matchers[schema]
 
     def _all_positions(self, file: DataFile) -> BitMap64:
         return bitmaps.span(0, record_count(self._storage, file))

@@ -4,9 +4,12 @@ The first pass finds the rows that match the user's filter. Each later pass sear
 and keys found so far, until one finds no new ones.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import islice
+from operator import call
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +29,7 @@ from rowline.emitters.diff.key import UnusedKeyNotice
 from rowline.emitters.diff.movement import measure
 from rowline.emitters.diff.unified_schema import ColumnPath
 from rowline.emitters.diff.values import field_at
+from rowline.emitters.files import cores
 from rowline.emitters.files.batches import as_array, rows_where
 from rowline.emitters.protocol.change import Change, DataFile
 from rowline.rows.feed import match_images
@@ -56,6 +60,7 @@ class Tracer:
         self.state = TraceState(row_filter, key, id_breaks, id_epochs(history))
         self._cache = RowCache()
         self._keys: list[Condition] = []
+        self._left_in: set[int] = set()  # the commits in which the last pass saw a row leave a file
 
     def run(self) -> pa.Table:
         """Return the records, oldest first. `row` numbers the rows, as they may lack ids."""
@@ -84,7 +89,7 @@ class Tracer:
             searches[epoch] = RowSearch(history, row_filter, self._cache)
         files: dict[str, DataFile] = {}
         last = None
-        for index in self._progress(range(len(history.steps))):
+        for index in self._searched_ahead(searches):
             step, search = history.steps[index], searches[state.id_epochs[index]]
             try:
                 if not (change := step.complete_change):
@@ -116,7 +121,28 @@ class Tracer:
             index, search, layout = last
             found.live_rows.pop(index, None)
             _store(found.live_rows, index, search.live_rows(index, files.values(), layout))
+        self._left_in = {
+            n for n, images in found.images.items() if BEFORE in images["side"].to_numpy()
+        }
         return found
+
+    def _searched_ahead(self, searches: Mapping[int, RowSearch]) -> Iterator[int]:
+        """Each commit's index in turn. Meanwhile, later commits' files in an object store are read.
+
+        A search by id opens a new file only if a traced row left another, as the last pass found.
+        """
+        history, planned = self.history, []
+        for index, step in enumerate(() if history.audited.root.startswith("/") else history.steps):
+            search, change = searches[self.state.id_epochs[index]], step.complete_change
+            if change and (index in self._left_in or not search.row_filter.ids):
+                new = (file for before, file in change.files if file and not before)
+                files = (file for file in new if search.may_open(file, change.after))
+                planned += [(index, partial(search.search_ahead, f, change.after)) for f in files]
+        counts = Counter(index for index, _ in planned)
+        searched = cores.in_order(call, (search for _, search in planned), cores.REMOTE_THREADS)
+        for index in self._progress(range(len(history.steps))):
+            deque(islice(searched, counts[index]), maxlen=0)
+            yield index
 
     def _from_evidence(
         self, index: int, row_filter: RowFilter, found: PassResult, reason: str

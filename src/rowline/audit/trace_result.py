@@ -65,7 +65,7 @@ def build_trace(
 def _with_key_reasons(table: pa.Table, state: TraceState) -> pa.Table:
     if not state.key:
         return table
-    by_key = f"rows have no stable ids here, so this one is followed by {state.key_names}"
+    by_key = f"rows have no stable ids here, so this one is followed by the key {state.key_names}"
     warning = f"{by_key}; a change of that key would look like a delete and an insert"
     reasons = pc.if_else(pc.equal(table["change"], "update"), by_key, warning)
     reasons = pc.if_else(pc.equal(table["basis"], "key"), reasons, pa.scalar(None, pa.string()))

@@ -1,5 +1,6 @@
 """The `rowline` command. Each command imports what it needs when it runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -43,12 +44,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Read a table": [demo.demo, tables.log, tables.emit, tables.doctor],
-    "Audit rows": [audit.trace, audit.changes, audit.report, audit.verify],
+    "Start here": [demo.demo, tables.doctor, tables.log, audit.trace, collector.serve, why],
+    "Audit, compare and undo": [
+        *(audit.changes, verbs.diff, verbs.blame, verbs.revert, audit.report, audit.verify),
+    ],
     "Find and erase a person": [locate, erase],
-    "Compare, explain and undo": [verbs.diff, verbs.blame, why, verbs.revert],
     "Watch, collect and deliver": [
-        *(collector.watch, collector.serve, collector.forward, collector.send),
+        *(tables.emit, collector.watch, collector.forward, collector.send),
         *(alerts, dbt.dbt, imports.import_),
     ],
     "Query the lineage store": [
@@ -137,6 +139,8 @@ def parse_watch(arguments: Sequence[str], **defaults: object) -> dict[str, Any]:
 
 
 def main() -> None:
+    # By default, Python looks for cycles after every 700 new objects, and imports make very many.
+    gc.set_threshold(20_000)
     if address_limits():
         # Arrow's own allocator reserves 1 GB at once, which would leave little for anything else.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

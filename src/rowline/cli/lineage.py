@@ -239,7 +239,7 @@ def sql(
     location: QueryOptions,
     format: Rows = RowFormat.table,
 ) -> None:
-    """Query the views table_lineage, column_lineage, commits, runs and schema_changes.
+    """Query the views table_lineage, column_lineage, commits, runs, schema_changes and pruned.
 
     Example: rowline sql "SELECT job_name, sum(deleted) FROM commits GROUP BY job_name"
     """

@@ -152,6 +152,17 @@ Start = Annotated[str, _watching("--from", "WHEN", "Where to begin: earliest, la
 Interval = Annotated[
     float, _watching("--interval", "SECONDS", "The time between polls.", min=0.05, max=86400)
 ]
+IdleInterval = Annotated[
+    float | None,
+    _watching(
+        "--idle-interval",
+        "SECONDS",
+        "The longest time between polls of an idle table in an object store.",
+        min=0.05,
+        max=86400,
+        show_default="15 intervals",
+    ),
+]
 Include = Annotated[_Texts, _watching("--include", "PATTERN", "Only these tables.")]
 Exclude = Annotated[_Texts, _watching("--exclude", "PATTERN", "Not these tables.")]
 TableKey = Annotated[_Texts, _watching("--table-key", "PATTERN=COL", "The key of some tables.")]

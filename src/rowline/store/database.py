@@ -164,8 +164,8 @@ class Database:
 
     def _missing(self) -> DatabaseError:
         return DatabaseError(
-            f"there is no store at {self.name}; `rowline serve` makes one, "
-            "or name another with --store or --state"
+            f"there is no store at {self.name}; `rowline watch TABLE --once` or `rowline serve` "
+            "makes one, or name another with --store or --state"
         )
 
     def _revision(self, session: Session) -> str | None:

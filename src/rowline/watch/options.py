@@ -21,3 +21,4 @@ class WatchOptions:
     evidence: str | None = None
     allow_root: Sequence[str] = ()
     namespace: str = "rowline"
+    idle_interval: float | None = None

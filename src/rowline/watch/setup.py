@@ -16,6 +16,7 @@ from rowline.evidence.folder import EvidenceFolder, evidence_location
 from rowline.facets.names import parse_alias
 from rowline.watch.cursors import Cursors
 from rowline.watch.options import WatchOptions
+from rowline.watch.pacing import Pacing
 from rowline.watch.rules import Assignment, Shard, TableRules
 from rowline.watch.standby import WatchLock
 from rowline.watch.watched_table import WatchContext
@@ -58,7 +59,8 @@ def open_watcher(
 
     with closing(Cursors(state, options.cursors)) as cursors:
         context = WatchContext(put, cursors, evidence, location, rules, options.namespace, roots)
-        yield Watcher(context, paths, start, options.interval, lock_for)
+        pacing = Pacing(options.interval, options.idle_interval)
+        yield Watcher(context, paths, start, pacing, lock_for)
 
 
 def _parse_start(text: str) -> Start:

@@ -66,6 +66,7 @@ class WatchedTable:
         self._storage = Storage([progress.root, *context.allow_roots])
         self._location = progress.root
         self._last_seen = -1.0
+        self._noticed_ms = 0
         self._last_gone: str | None = None
         has_key = bool(values_for(context.rules.keys, source.matcher(progress.label)))
         self._unused_key = UnusedKeyNotice(progress.label, has_key=has_key)
@@ -97,6 +98,11 @@ class WatchedTable:
         except BaseException:
             self._reset()
             raise
+
+    def idle_seconds(self) -> float:
+        """Since its last commit, or since that was noticed, as a writer's clock may be slow."""
+        cursor = self.progress.cursor
+        return (now_millis() - max(self._noticed_ms, cursor.committed_ms)) / 1000 if cursor else 0
 
     def history(self, start: Start) -> Iterator[Entry]:
         """Read the log from `start`, whatever the cursor says. This saves nothing."""
@@ -212,6 +218,8 @@ class WatchedTable:
             Chain(TableFolder.of(self._context.evidence, progress.root)).settle()
         if events:
             self._context.put(events)
+            if self.caught_up_ms is not None:
+                self._noticed_ms = now_millis()
         if progress != self.progress:
             if progress.root.startswith("/") and os.path.exists(progress.root):
                 progress = replace(progress, device=os.stat(progress.root).st_dev)

@@ -14,12 +14,12 @@ from rowline._core.text import first_of
 from rowline._core.times import now_millis
 from rowline.emitters.protocol.follower import Start
 from rowline.watch.cursors import TableProgress, WatchStatus
+from rowline.watch.pacing import MAX_BACKOFF_SECONDS, Pacing
 from rowline.watch.scheduler import Scheduler
 from rowline.watch.sources import Failure, TableSource, open_source
 from rowline.watch.standby import Report, WatchLock
 from rowline.watch.watched_table import WatchContext, WatchedTable, error_message
 
-MAX_BACKOFF_SECONDS = 300.0
 GRACE_SECONDS = 10.0
 EXPIRY_SECONDS = 3600.0
 STANDBY_SECONDS = 0.2
@@ -33,11 +33,11 @@ class Watcher:
         context: WatchContext,
         paths: Sequence[str],
         start: Start,
-        interval: float,
+        pacing: Pacing,
         lock_for: Callable[[list[str]], WatchLock],
     ) -> None:
         """`lock_for` gives the lock of the sources that have these keys."""
-        self._context, self._interval = context, interval
+        self._context, self._pacing, self._interval = context, pacing, pacing.interval
         self._sources = [open_source(path, context.rules, context.allow_roots) for path in paths]
         self._starts = {s.key: context.cursors.first_start(s.key, start) for s in self._sources}
         self._watch_lock = lock_for(sorted(self._starts))
@@ -46,6 +46,7 @@ class Watcher:
         self._statuses: dict[str, WatchStatus] = {}
         self._checked_ms: dict[str, int] = {}  # by status: when its last finished check began
         self._removed_keys: set[str] = set()
+        self._unsaved_keys: set[str] = set()
         self._empty_sources: set[str] = set()
         self._scheduler = Scheduler()
         self._once = self._has_worked = False
@@ -208,9 +209,10 @@ class Watcher:
             return time.monotonic()
         if self._once:
             return None
-        # The first retries use the normal interval, as the cause is often a half-written file.
-        backoff = min(self._interval * 2 ** min(failures - 3, 16), MAX_BACKOFF_SECONDS)
-        return began + max(self._interval, backoff)
+        # Polling a local disk costs no request.
+        if problem or table.progress.root.startswith("/"):
+            return began + self._pacing.after_failures(failures)
+        return began + self._pacing.after_idling(table.idle_seconds())
 
     def _stop_watching(self, table: WatchedTable) -> None:
         key = table.progress.key
@@ -234,6 +236,7 @@ class Watcher:
         now = now_millis()
         with self._lock:
             before = self._statuses.get(key)
+            self._unsaved_keys.add(key)
             self._statuses[key] = WatchStatus(
                 key=key,
                 label=label,
@@ -256,13 +259,16 @@ class Watcher:
     def _save_statuses(self) -> float:
         with self._lock:
             removed, self._removed_keys = self._removed_keys, set()
+            unsaved, self._unsaved_keys = self._unsaved_keys, set()
+            statuses = [self._statuses[key] for key in unsaved if key in self._statuses]
         try:
-            self._context.cursors.save_statuses(self.statuses(), removed)
+            self._context.cursors.save_statuses(statuses, removed)
             if not self._once:
                 self._watch_lock.publish(self._report())
         except RowlineError as error:
             with self._lock:
                 self._removed_keys |= removed
+                self._unsaved_keys |= unsaved
             log.error("status_not_saved", reason=str(error))
         return time.monotonic() + self._interval
 

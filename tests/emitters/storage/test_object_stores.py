@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+import rowline
 from rowline._core.errors import FILES_GONE, RowlineError, UnknowableError
 from rowline.emitters.protocol.span import Span
 from rowline.emitters.storage import Storage, canonical, object_store
@@ -54,6 +55,19 @@ def test_the_example_lake_reads_alike_everywhere(table, s3, azure):
     assert any(rows["basis"] == "row-id" and rows["updated"] for _, rows in local)
     for store in (s3, azure):
         assert row_facets(store.upload(LAKE / table, f"a lake/{table}")) == local
+
+
+@pytest.mark.parametrize(("table", "where"), [("customers", "id=7"), ("orders", "id=1004")])
+@pytest.mark.parametrize("by", ["id", "key"])
+def test_rows_are_traced_and_blamed_as_on_disk(table, where, by, s3):
+    url, options = s3.upload(LAKE / table, table), {"store": "none", "by": by, "key": "id"}
+    assert len(traced := rowline.trace(LAKE / table, where, **options)) > 1
+    assert rowline.trace(url, where, **options) == traced
+    for ask in (rowline.blame, rowline.changes):
+        local, remote = (
+            ask(each, **options).read_all().to_pylist() for each in (LAKE / table, url)
+        )
+        assert sorted(remote, key=str) == sorted(local, key=str)
 
 
 def test_odd_delta_partitions_read_alike_everywhere(tmp_path, s3, azure):

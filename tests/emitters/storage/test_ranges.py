@@ -21,7 +21,7 @@ def test_any_reads_give_the_objects_bytes(request, store, monkeypatch):
     store, random = request.getfixturevalue(store), Random(0)
     store.put("file", content := random.randbytes(300))
     for expected_size in (None, 0, 7, 299, 300, 302, 1000):
-        file = Storage([store.url]).open(f"{store.url}/file", expected_size)
+        file = Storage([store.url]).open_sized(f"{store.url}/file", expected_size)
         assert file.size() == 300
         for _ in range(3):
             edges = sorted(random.sample(range(-5, 320), 6))
