@@ -28,9 +28,11 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-# pyspark is large, and of no use without Java.
+# uv installs this many packages in a fraction of pip's time. pyspark is of no use without Java.
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[dev$(if $(shell command -v java),$(COMMA)spark-tests)]"
+	$(BIN)/pip install --quiet uv
+	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python .venv \
+		--editable ".[dev$(if $(shell command -v java),$(COMMA)spark-tests)]"
 	touch $@ .venv/.installed
 
 COMMA := ,

@@ -55,8 +55,8 @@ class _Decoder:
     def __init__(self, data: bytes, skipped: Collection[str]) -> None:
         self._data, self._size, self._skipped = data, len(data), skipped
         self._named: dict[str, Any] = {}
-        # A run of numbers that starts within the data ends within the zeros, whatever its bytes.
-        self._source = source = Decoder(data + bytes(len(data) + 1))
+        # A run of pairs that starts within the data ends within the zeros, whatever its bytes.
+        self._source = source = Decoder(data + bytes(2 * len(data) + 1))
         self.tell, self._number = source.tell, source.read_int
 
     def checked(self, count: int) -> int:
@@ -67,16 +67,15 @@ class _Decoder:
 
     def reader(self, schema: Any, name: str = "") -> Read:
         if isinstance(schema, list):
-            branches = {n: self.reader(each, name) for n, each in enumerate(schema)}
-            number = self._number
-            return lambda: branches[number()]()
+            choose, branches = self._union(schema, name)
+            return lambda: branches[choose()]()
         if isinstance(schema, str):
             schema = self._named.get(schema, {"type": schema})
         if "name" in schema:
             self._named[schema["name"]] = schema
         if schema["type"] == "record":
-            fields = [(f["name"], self.reader(f["type"], f["name"])) for f in schema["fields"]]
-            return lambda: {name: read() for name, read in fields}
+            fields = [(f["name"], *self._union(f["type"], f["name"])) for f in schema["fields"]]
+            return lambda: {name: branches[choose()]() for name, choose, branches in fields}
         if schema["type"] == "array":
             return self._array(schema["items"], name)
         plain: dict[str, Read] = {"null": NoneType, "int": self._number, "long": self._number}
@@ -84,6 +83,12 @@ class _Decoder:
         if schema["type"] in plain and "logicalType" not in schema:
             return plain[schema["type"]]
         return self._other(schema)
+
+    def _union(self, schema: Any, name: str) -> tuple[Read, dict[int, Read]]:
+        """What reads the number of the branch, and the branches. A plain type has only branch 0."""
+        if not isinstance(schema, list):
+            return int, {0: self.reader(schema, name)}
+        return self._number, {n: self.reader(each, name) for n, each in enumerate(schema)}
 
     def _bytes(self) -> bytes:
         return self._source.read(self.checked(self._number()))
@@ -103,41 +108,46 @@ class _Decoder:
 
         return read
 
-    def _counts(self) -> Iterator[int]:
+    def _part(self, count: int) -> int:
         """An array is written in parts. A negative count is followed by that part's size."""
-        while count := self._number():
-            if count < 0:
-                self._number()
-            yield self.checked(abs(count))
+        if count < 0:
+            self._number()
+        return self.checked(abs(count))
 
     def _array(self, items: Any, name: str) -> Read:
         items = self._named.get(items, items) if isinstance(items, str) else items
-        read, counts = self.reader(items), self._counts
+        read = self.reader(items)
+
+        def values() -> list[Any]:
+            return [read() for count in iter(self._number, 0) for _ in range(self._part(count))]
+
         fields = items.get("fields", ()) if isinstance(items, dict) else ()
         layout = [(field["name"], field["type"]) for field in fields]
         if [each for each, _ in layout] != ["key", "value"]:
-            return lambda: [read() for count in counts() for _ in range(count)]
+            return values
         if layout == [("key", "int"), ("value", "long")]:
             return self._counts_by_field(is_skipped=name in self._skipped)
         if layout == [("key", "int"), ("value", "bytes")] and name in self._skipped:
             return self._skip_bounds
-        return lambda: dict(read().values() for count in counts() for _ in range(count))
+        return lambda: {pair["key"]: pair["value"] for pair in values()}
 
     def _counts_by_field(self, *, is_skipped: bool) -> Read:
+        number, numbers, tell, size = self._number, self._source.read_ints, self.tell, self._size
+
         def read() -> dict[int, int]:
             found: dict[int, int] = {}
-            for count in self._counts():
-                numbers = iter(self._source.read_ints(self.checked(2 * count)))
+            while count := number():
+                pairs = numbers(2 * (count if 0 < count <= size - tell() else self._part(count)))
                 if not is_skipped:
-                    found.update(zip(numbers, numbers, strict=True))
+                    found.update(zip(pairs[::2], pairs[1::2], strict=True))
             return found
 
         return read
 
     def _skip_bounds(self) -> dict[int, bytes]:
         number, skip, size = self._number, self._source.skip, self._size
-        for count in self._counts():
-            for _ in range(count):
+        while count := number():
+            for _ in range(count if 0 < count <= size else self._part(count)):
                 number()
                 if not 0 <= (length := number()) <= size:
                     raise EOFError("it ends within a record")

@@ -13,7 +13,6 @@ from rowline.emitters.iceberg.manifests import (
     Manifests,
 )
 from rowline.emitters.iceberg.metadata import Snapshot
-from rowline.emitters.iceberg.paths import path_key
 from rowline.emitters.protocol.change import DataFile, FileChange, total
 
 _Pair = tuple[ContentFile | None, ContentFile | None]
@@ -74,12 +73,14 @@ def _pair(old: Iterable[ContentFile], new: Iterable[ContentFile]) -> list[_Pair]
     """A rewritten manifest lists the same files again. One file can even be listed twice."""
 
     def keyed(files: Iterable[ContentFile]) -> dict[tuple[object, ...], ContentFile]:
-        seen: Counter[tuple[object, ...]] = Counter()
+        repeats: Counter[tuple[object, ...]] = Counter()
         result: dict[tuple[object, ...], ContentFile] = {}
         for file in files:
-            key = (path_key(file.path), file.offset, file.sequence_number)
-            seen[key] += 1
-            result[*key, seen[key]] = file
+            key: tuple[object, ...] = (file.key, file.offset, file.sequence_number)
+            if key in result:
+                repeats[key] += 1
+                key = (*key, repeats[key])
+            result[key] = file
         return result
 
     was, now = keyed(old), keyed(new)
@@ -103,7 +104,7 @@ def _files_hit(
         return [
             file
             for file in manifests.live(listed)
-            if path_key(file.path) in targets or any(deletes.reaches(d, file) for d in equalities)
+            if file.key in targets or any(deletes.reaches(d, file) for d in equalities)
         ]
     found = []
     for each in listed if targets else ():

@@ -62,7 +62,7 @@ class Deletes:
             # No entry is newer than its manifest, so an append opens no old delete manifest.
             if each.sequence_number >= file.sequence_number:
                 by_target = self._manifests.read(each).files
-                for delete in (*by_target.get(path_key(file.path), ()), *by_target.get(None, ())):
+                for delete in (*by_target.get(file.key, ()), *by_target.get(None, ())):
                     if self.reaches(delete, file):
                         found.append(delete)
         if any(map(is_vector, found)):
@@ -97,7 +97,7 @@ class Deletes:
             if is_vector(delete):
                 deleted |= self._vector(delete)()
             elif delete.content != EQUALITY_DELETES:
-                hit = self._position_file(delete).get(path_key(file.path), BitMap64())
+                hit = self._position_file(delete).get(file.key, BitMap64())
                 known = file.record_count >= 0
                 deleted |= hit & (
                     bitmaps.span(0, file.record_count) if known else self.table.all_rows(file)[1]

@@ -50,6 +50,7 @@ class ContentFile(NamedTuple):
 
     content: int
     path: str
+    key: str  # its path key
     file_format: str
     record_count: int
     size: int
@@ -221,6 +222,7 @@ def _parse_manifest(source: IO[bytes], listed: ManifestFile, statistics: bool) -
         live = ContentFile(
             content=content,
             path=file["file_path"],
+            key=path_key(file["file_path"]),
             file_format=file["file_format"].lower(),
             record_count=count,
             size=file["file_size_in_bytes"],
@@ -237,7 +239,7 @@ def _parse_manifest(source: IO[bytes], listed: ManifestFile, statistics: bool) -
             equality_ids=tuple(file.get("equality_ids") or ()),
             bounds=_bounds(file) if statistics else None,
         )
-        manifest.files[path_key(live.path) if content == DATA else live.target].append(live)
+        manifest.files[live.key if content == DATA else live.target].append(live)
         files, rows = files + 1, rows + count
     # Deflated Avro has no checksum, and a file cut between two blocks still decodes.
     # Some writers' lists count too few, which says nothing against the manifest.

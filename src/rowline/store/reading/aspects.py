@@ -1,7 +1,9 @@
 """What facets say about a table or a job, apart from its lineage."""
 
+import marshal
 from collections.abc import Iterator
 
+from rowline._core.caches import cached_by_size
 from rowline.facets.events import Json
 from rowline.facets.fields import part, parts, text, text_or_number
 
@@ -15,7 +17,7 @@ DATED_ASPECTS = ("description", "tags", *SCHEMA_ASPECTS)
 def of_table(facets: Json, schema_aspect: str) -> Json:
     """The table's aspects by name. Its columns go under `schema_aspect`."""
     values = _common_aspects(facets)
-    if columns := list(_columns(part(facets, "schema"), "")):
+    if columns := _listed_columns(marshal.dumps(part(facets, "schema"))):
         values[schema_aspect] = columns
     if kind := text(part(facets, "datasetType"), "datasetType"):
         values["type"] = kind.upper()
@@ -52,6 +54,12 @@ def _common_aspects(facets: Json) -> Json:
 def _tag_value(tag: Json) -> str | None:
     value = tag.get("value")
     return str(value).lower() if type(value) is bool else text_or_number(tag, "value")
+
+
+@cached_by_size(lambda _, schema: 5 * len(schema))
+def _listed_columns(schema: bytes) -> tuple[tuple[str, str | None, str | None], ...]:
+    """Each commit repeats its table's schema. marshal makes a key of any JSON value, quickly."""
+    return tuple(_columns(marshal.loads(schema), ""))
 
 
 def _columns(parent: Json, prefix: str) -> Iterator[tuple[str, str | None, str | None]]:
