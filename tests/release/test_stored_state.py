@@ -23,6 +23,7 @@ BUCKET = "stored-state"
 TABLE = f"s3://{BUCKET}/people"
 ARCHIVE = "file:archive.jsonl?name=archive"
 WATCH = ["watch", TABLE, "--once", "--capture", "people=*", "--table-key", "people=id"]
+RULES = "alert-wait: 0\nrules: [{name: no-deletes, when: deleted > 0}]\n"
 IMPORT = ["import", "export.csv", "--sink", "file:imported.jsonl?name=imported"]
 
 
@@ -32,7 +33,11 @@ def rowline_in(folder, *arguments):
 
 
 def write_state(folder, s3):
-    """Three commits, of which the sink `archive` has had two. Then their files are vacuumed."""
+    """Three commits, of which the sink `archive` has had two. Then their files are vacuumed.
+
+    The last one has fired a rule.
+    """
+    (folder / "rowline.yml").write_text(RULES)
     write_deltalake(TABLE, people((1, "Ada", 1), (2, "Bo", 2)))
     DeltaTable(TABLE).update({"score": "5"}, predicate="id = 1")
     with Endpoint() as catalog:
@@ -73,9 +78,13 @@ def folder(request, tmp_path, s3):
     return shutil.copytree(written, tmp_path / "opened")
 
 
+def events_in(file, *, of_alerts=False):
+    events = map(json.loads, file.read_text().splitlines())
+    return [each for each in events if ("rowline_alerts" in each["run"]["facets"]) == of_alerts]
+
+
 def versions(file):
-    events = [json.loads(line) for line in file.read_text().splitlines()]
-    done = [event["outputs"][0] for event in events if event["eventType"] == "COMPLETE"]
+    done = [event["outputs"][0] for event in events_in(file) if event["eventType"] == "COMPLETE"]
     return [each["facets"]["version"]["datasetVersion"] for each in done]
 
 
@@ -97,6 +106,11 @@ def test_a_state_folder_opens_whole(folder):
     latest = DeltaTable(TABLE).version()
     assert versions(folder / "archive.jsonl") == [str(each) for each in range(2, latest + 1)]
     assert records("verify", TABLE, cwd=folder)[0]["commits"] == latest + 1
+    # The alert is still queued too, and the store knows that it has fired. 0.1.0 had no rules.
+    rowline_in(folder, "rebuild")
+    rowline_in(folder, *WATCH, "--sink", ARCHIVE)
+    alerts = events_in(folder / "archive.jsonl", of_alerts=True)
+    assert len(alerts) == (folder / "rowline.yml").exists()
 
     rowline_in(folder, "dlq", "replay", "--sink", "file:replayed.jsonl?name=catalog")
     assert versions(folder / "replayed.jsonl") == ["1"]

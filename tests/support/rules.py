@@ -5,7 +5,7 @@ from contextlib import closing
 from rowline._core.address import Address
 from rowline._core.settings import Settings
 from rowline._core.times import to_millis
-from rowline.rules.history import Trial
+from rowline.rules.history import Backtest
 from rowline.rules.reading import read_rules
 from rowline.store.database import Database
 from rowline.store.times import BEGINNING
@@ -21,7 +21,7 @@ def alerts_of(store, folder, text, now=0):
     """What the rules in the text give for the store's history, `now` seconds after EPOCH."""
     rules = read_rules(settings_of(folder, text)).rules
     with closing(Database(Address(store.url))) as database, database.reading() as session:
-        return Trial(session, rules, None).of_history(None, BEGINNING, to_millis(at(now)))
+        return Backtest(session, rules, None).of_history(None, BEGINNING, to_millis(at(now)))
 
 
 def counted(name, version, time, before=1000, inserted=0, updated=0, deleted=0, **more):

@@ -118,7 +118,7 @@ def serve(
     from rowline.collector.intake.access import Tokens
     from rowline.service.pipeline import open_pipeline
     from rowline.service.serve import serve
-    from rowline.web.questions import Lake, open_roots
+    from rowline.web.questions import QuestionSetup, open_roots
     from rowline.web.readers import Readers
     from rowline.web.routes import routes
 
@@ -133,14 +133,21 @@ def serve(
     audit = SourceOptions(state=str(collector.state), store=collector.store)
     audit |= {"allow_root": list(watching.allow_root), "evidence": watching.evidence}
     config, memory = context.find_root().params["config"], _parse_size(query_memory, "query-memory")
-    lake = Lake(open_roots(show_values or (), audit), audit, config and str(config), memory)
+    question_setup = QuestionSetup(
+        open_roots(show_values or (), audit), audit, config and str(config), memory
+    )
     size, rules = _parse_size(max_queue_size, "max-queue-size"), read_rules(context.obj)
     with (
         open_pipeline(collector, paths or (), watching, size, rules) as pipeline,
         stop_signals() as stop,
     ):
         page = partial(
-            routes, pipeline, lake=lake, values=values, readers=readers, any_host=listen.no_auth
+            routes,
+            pipeline,
+            question_setup=question_setup,
+            values=values,
+            readers=readers,
+            any_host=listen.no_auth,
         )
         serve(
             pipeline,

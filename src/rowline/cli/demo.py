@@ -41,7 +41,7 @@ def demo(
     from rowline.questions.guest import Roots
     from rowline.service.demo import LAKE, demo_pipeline, keep_store
     from rowline.service.serve import serve
-    from rowline.web.questions import Lake
+    from rowline.web.questions import QuestionSetup
     from rowline.web.routes import routes
 
     def announce(url: str, **_: object) -> None:
@@ -72,12 +72,12 @@ def demo(
             return
         with stop_signals() as stop:
             # The demo has no evidence, and must not read that of the user's own state folder.
-            lake = Lake(
+            question_setup = QuestionSetup(
                 Roots(folders=(str(LAKE),)),
                 {"evidence": str(LAKE / "evidence")},
                 str(LAKE / "rules.yml"),
             )
-            page = partial(routes, pipeline, lake=lake, open_values=True)
+            page = partial(routes, pipeline, question_setup=question_setup, open_values=True)
             serve(
                 pipeline, stop, ListenOptions(), port or 0, more_routes=page, on_listening=announce
             )

@@ -13,9 +13,9 @@ def mcp(
     """
     from rowline.store.store import Store, store_location
     from rowline.web.assistant import serve_over_stdio
-    from rowline.web.questions import Lake, open_roots
+    from rowline.web.questions import QuestionSetup, open_roots
 
     with Store(store_location(given.get("store"), given.get("state"), server)) as store:
         own = SourceOptions(**given | {"state": str(given["state"])})
         roots = open_roots(() if store.url.startswith("http") else show_values or (), own)
-        serve_over_stdio(store, Lake(roots, own))
+        serve_over_stdio(store, QuestionSetup(roots, own))

@@ -17,7 +17,7 @@ from rowline.store.queries.commit_rows import CommitRow
 from rowline.store.session import Session
 
 
-class Trial:
+class Backtest:
     """Runs rules over past commits, within one transaction. It stores and sends nothing."""
 
     def __init__(self, session: Session, rules: Sequence[Rule], page_url: str | None) -> None:

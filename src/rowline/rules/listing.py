@@ -26,7 +26,7 @@ from rowline.facets.commit import Commit
 from rowline.facets.commit_events import commit_events
 from rowline.rows.changed_columns import with_changed_columns
 from rowline.rules.evaluation import PAGE_COMMITS
-from rowline.rules.history import Trial
+from rowline.rules.history import Backtest
 from rowline.rules.options import AlertOptions
 from rowline.rules.reading import READY_MADE, no_such_rule, read_rules
 from rowline.rules.rule import Rule
@@ -69,11 +69,11 @@ def list_alerts(
                 return _of_branch(database, reader, branch, since, rules, page_url, warn)
             table = _load(database, reader)
         with database.reading() as session:
-            trial = Trial(session, rules, page_url)
+            backtest = Backtest(session, rules, page_url)
             table_id = None if table is None else _table_id(session, table, settings)
-            for notice in _coverage_warnings(session, trial, table_id, since):
+            for notice in _coverage_warnings(session, backtest, table_id, since):
                 warn(notice)
-            return trial.of_history(table_id, since, now_millis())
+            return backtest.of_history(table_id, since, now_millis())
 
 
 def _chosen(rules: Sequence[Rule], names: Sequence[str], when: str | None) -> Sequence[Rule]:
@@ -91,7 +91,7 @@ def _chosen(rules: Sequence[Rule], names: Sequence[str], when: str | None) -> Se
 
 
 def _coverage_warnings(
-    session: Session, trial: Trial, table_id: str | None, since: int
+    session: Session, backtest: Backtest, table_id: str | None, since: int
 ) -> Iterator[str]:
     """Warn of what the rules did not check, so that no alerts is not taken for no problems."""
     tables = [key for key in surroundings.tables_with_commits(session) if table_id in (None, key)]
@@ -99,7 +99,7 @@ def _coverage_warnings(
     if not tables:
         of_what = " of this table" if table_id else ""
         raise RowlineError(f"the store has no commit{of_what}; `rowline watch` reads them")
-    for rule in trial.require_rules_for(tables):
+    for rule in backtest.require_rules_for(tables):
         if table_id is None:
             yield f"{rule.origin}: {rule.name} covers no table that has commits"
     if since < (horizon := pruned_before(session)):
@@ -190,15 +190,15 @@ def _of_branch(
     with database.rehearsing() as session:
         batch.add_to(session)
         commits = commit_rows.by_twin_id(session, list(map(_twin_id, own)))
-        trial = Trial(session, rules, page_url)
-        unused = trial.require_rules_for([each.table_id for each in commits])
+        backtest = Backtest(session, rules, page_url)
+        unused = backtest.require_rules_for([each.table_id for each in commits])
         for rule in unused:
             warn(f"{rule.origin}: {rule.name} was skipped, since it covers no name of this table")
         if all(each.use == "late" or each in unused for each in rules):
             raise RowlineError("only `late` covers the table, and that judges no commit")
         if not (judged := [each for each in commits if each.time >= since]):
             raise RowlineError(f"all commits of {branch} are before --since")
-        return trial.of_commits(judged)
+        return backtest.of_commits(judged)
 
 
 def _rolled_back(table: Table) -> set[str]:

@@ -19,13 +19,15 @@ from rowline.store.records import Edge
 from rowline.web import openapi, store_calls
 from rowline.web.endpoints import Backend, Endpoint, GraphQuery
 from rowline.web.guard import Guard
-from rowline.web.questions import Lake, QuestionRoutes
+from rowline.web.questions import QuestionRoutes, QuestionSetup
 from rowline.web.responses import http_errors, json_response, response
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 
-def api_routes(backend: Backend, guard: Guard, queries: Queries, lake: Lake) -> list[Route]:
+def api_routes(
+    backend: Backend, guard: Guard, queries: Queries, question_setup: QuestionSetup
+) -> list[Route]:
     async def document(request: Request) -> Response:
         guard.require(request)
         return response(_openapi_document(), "application/json")
@@ -36,7 +38,7 @@ def api_routes(backend: Backend, guard: Guard, queries: Queries, lake: Lake) -> 
             Route(path, handler(backend, guard, queries, x))
             for path, x in openapi.ENDPOINTS.items()
         ),
-        *QuestionRoutes(backend.store, guard, queries, lake).routes(),
+        *QuestionRoutes(backend.store, guard, queries, question_setup).routes(),
         store_calls.route(backend.store, guard, queries),
     ]
 

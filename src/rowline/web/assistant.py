@@ -19,7 +19,7 @@ from rowline.store.store import Store
 from rowline.web.api_routes import api_routes
 from rowline.web.endpoints import Backend
 from rowline.web.guard import Guard
-from rowline.web.questions import Lake
+from rowline.web.questions import QuestionSetup
 from rowline.web.responses import Streaming
 
 
@@ -38,7 +38,7 @@ def assistant_route(guard: Guard, api: Sequence[Route]) -> Route:
     return Route("/mcp", Streaming(handle), methods=["POST"])
 
 
-def serve_over_stdio(store: Store, lake: Lake) -> None:
+def serve_over_stdio(store: Store, question_setup: QuestionSetup) -> None:
     """Serve the tools. A remote server applies its own rights; locally, all roots are shown."""
     apis.require_sdk()
     from rowline.assistant.protocol import serve_stdio
@@ -49,5 +49,5 @@ def serve_over_stdio(store: Store, lake: Lake) -> None:
     store.pruned_before()  # raises if there is no store
     guard = Guard(AccessTokens(), any_host=True, open_values=True)
     with closing(Queries(QUERY_SECONDS, CollectorRegistry())) as queries:
-        routes = api_routes(Backend(store, None), guard, queries, lake)
+        routes = api_routes(Backend(store, None), guard, queries, question_setup)
         asyncio.run(serve_stdio(apis.in_process(routes, [])))

@@ -37,7 +37,7 @@ _MAX_PEOPLE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Lake:
+class QuestionSetup:
     """Where the server looks for its answers."""
 
     roots: Roots = field(default_factory=Roots)
@@ -63,8 +63,15 @@ def open_roots(given: Sequence[str], options: api.SourceOptions) -> Roots:
 
 
 class QuestionRoutes:
-    def __init__(self, store: Store, guard: Guard, queries: Queries, lake: Lake) -> None:
-        self._store, self._guard, self._queries, self._lake = store, guard, queries, lake
+    def __init__(
+        self, store: Store, guard: Guard, queries: Queries, question_setup: QuestionSetup
+    ) -> None:
+        self._store, self._guard, self._queries, self._question_setup = (
+            store,
+            guard,
+            queries,
+            question_setup,
+        )
         self._rows, self._sql = ProcessQueue("trace", queries), ProcessQueue("sql", queries)
 
     def routes(self) -> list[Route]:
@@ -74,8 +81,8 @@ class QuestionRoutes:
         return [Route(PATH, self._offers_rows), *asked]
 
     async def _ask(self, path: str, kind: type[Question], request: Request, send: Send) -> None:
-        reader, lake = self._guard.require(request), self._lake
-        if kind.needs_values and not (lake.roots.tables or lake.roots.folders):
+        reader, question_setup = self._guard.require(request), self._question_setup
+        if kind.needs_values and not (question_setup.roots.tables or question_setup.roots.folders):
             raise HTTPException(404, "this server shows no values; see its --show-values")
         if kind.needs_values:
             self._guard.require_values(reader)
@@ -85,12 +92,12 @@ class QuestionRoutes:
             question=msgspec.Raw(msgspec.json.encode(await body_of(request, kind, most))),
             media_type=ARROW if ARROW in request.headers.get("accept", "") else JSON_LINES,
             rights=reader.rights,
-            roots=lake.roots,
-            options={**lake.options, "store": self._store.url},
-            config=lake.config,
+            roots=question_setup.roots,
+            options={**question_setup.options, "store": self._store.url},
+            config=question_setup.config,
             secret=self._guard.secret,
             seconds=self._queries.timeout,
-            memory=lake.memory,
+            memory=question_setup.memory,
         )
         await (self._rows if kind.needs_values else self._sql).answer(
             request, send, reader.name, task
@@ -105,7 +112,7 @@ class QuestionRoutes:
         with http_errors(), self._guard.seeing(self._store, reader):
             details = self._store.describe(name)
             if path := details.node.path:
-                allows = partial(shows_values, self._store, self._lake.roots, root=path)
+                allows = partial(shows_values, self._store, self._question_setup.roots, root=path)
                 has_right = allows(reader.rights.values)
                 if has_right or (self._guard.has_values_tokens and allows(["*"])):
                     former = self._dropped_columns(details.node) - {x.name for x in details.columns}

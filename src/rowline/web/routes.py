@@ -16,7 +16,7 @@ from rowline.web.assistant import assistant_route
 from rowline.web.endpoints import Backend
 from rowline.web.guard import Guard
 from rowline.web.page_data import PAGE_ENDPOINTS
-from rowline.web.questions import Lake
+from rowline.web.questions import QuestionSetup
 from rowline.web.readers import Readers
 from rowline.web.responses import HEADERS, json_response, response
 
@@ -29,7 +29,7 @@ def routes(
     access: AccessTokens,
     queries: Queries,
     *,
-    lake: Lake | None = None,
+    question_setup: QuestionSetup | None = None,
     values: Tokens | None = None,
     readers: Readers | None = None,
     any_host: bool = False,
@@ -42,7 +42,7 @@ def routes(
         access, any_host=any_host, values=values, readers=readers, open_values=open_values
     )
     backend = Backend(store, pipeline.collector, pipeline.watch_statuses)
-    api = api_routes(backend, guard, queries, lake or Lake())
+    api = api_routes(backend, guard, queries, question_setup or QuestionSetup())
     return [*_page_routes(backend, guard, queries), *api, assistant_route(guard, api)]
 
 
