@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import TypeVar
 
+from rowline._core.memory import memory_limit
 from rowline.emitters.protocol.change import DataFile
 
 Item = TypeVar("Item")
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 # Below this, handing a local file to another thread costs more than reading it.
 THREAD_BYTES = 1 << 20
 REMOTE_THREADS = 8
+_BYTES_A_THREAD = 128 << 20
 
 _thread = threading.local()
 
@@ -39,7 +41,12 @@ def threads_for(files: Sequence[DataFile]) -> int:
     """How many of the files to read at once. In an object store, a thread mostly waits."""
     if _is_pooled() or not worth_threads(files):
         return 1
-    return max(count(), REMOTE_THREADS) if are_remote(files) else count()
+    return max(count(), within_memory(REMOTE_THREADS)) if are_remote(files) else count()
+
+
+def within_memory(threads: int) -> int:
+    """Fewer where memory is short, as each thread has a stack of its own, and what it reads."""
+    return min(threads, max(2, memory_limit() // _BYTES_A_THREAD))
 
 
 def _is_pooled() -> bool:
@@ -70,6 +77,41 @@ def in_order(
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
+
+
+def in_background(
+    call: Callable[[Item], Result],
+    items: Iterable[Item],
+    is_worthwhile: Callable[[Item], bool],
+    threads: int,
+) -> Iterator[Result]:
+    """`map`, which hands the worthwhile items to threads while it fetches the next.
+
+    If `items` raises, the results of the earlier ones still come first.
+    """
+    ahead: deque[Future[Result]] = deque()
+
+    def results(*, leaving: int) -> Iterator[Result]:
+        while len(ahead) > leaving:
+            yield ahead.popleft().result()
+
+    with pool(threads) as executor:
+        waiting = iter(items)
+        while True:
+            try:
+                item = next(waiting)
+            except Exception as error:
+                yield from results(leaving=0)
+                if isinstance(error, StopIteration):
+                    return
+                raise
+            if is_worthwhile(item):
+                yield from results(leaving=2 * threads - 2)
+                ahead.append(executor.submit(call, item))
+            else:
+                yield from results(leaving=0)
+                yield call(item)
+            del item
 
 
 def interleaved(streams: Iterable[Iterator[Item]], threads: int) -> Iterator[Item]:

@@ -37,11 +37,13 @@ class ReadAhead(Generic[Key, Fetched]):
 def reading_ahead(
     fetch: Callable[[Key], Fetched], plan: Iterable[Key]
 ) -> Iterator[ReadAhead[Key, Fetched]]:
-    with cores.pool(FILES_AHEAD) as pool:
+    with cores.pool(cores.within_memory(FILES_AHEAD)) as pool:
         yield ReadAhead(fetch, pool, plan)
 
 
 def read_all(storage: Storage, locations: Sequence[str]) -> Iterator[bytes]:
     """The files' bytes, in order."""
     is_remote = len(locations) > 1 and not locations[0].startswith("/")
-    return cores.in_order(storage.read, locations, FILES_AHEAD // 4 if is_remote else 1)
+    return cores.in_order(
+        storage.read, locations, cores.within_memory(FILES_AHEAD // 4) if is_remote else 1
+    )

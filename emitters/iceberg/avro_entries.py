@@ -23,10 +23,10 @@ _BYTES_AT_ONCE = 1 << 20
 
 
 def read_entries(blocks: Any, skipped: Collection[str]) -> Iterator[Any]:
-    """As fastavro's records, from its block reader, with two differences.
+    """As fastavro's records, from its block reader, with these differences.
 
     A map with integer keys, which Avro stores as a list of pairs, is a dict. The maps that are
-    named in `skipped` come out empty.
+    named in `skipped` come out empty. The counts in a map are read as unsigned.
     """
     for count, data in _joined(blocks):
         decoder = _Decoder(data, skipped)
@@ -123,7 +123,7 @@ class _Decoder:
 
         fields = items.get("fields", ()) if isinstance(items, dict) else ()
         layout = [(field["name"], field["type"]) for field in fields]
-        if [each for each, _ in layout] != ["key", "value"]:
+        if {each for each, _ in layout} != {"key", "value"}:
             return values
         if layout == [("key", "int"), ("value", "long")]:
             return self._counts_by_field(is_skipped=name in self._skipped)

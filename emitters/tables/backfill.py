@@ -46,7 +46,8 @@ def resolve_all(
             worthwhile = bool(files) and cores.worth_threads(files)
             if worthwhile and not threads:
                 threads = cores.count()
-                most = max(threads, _REMOTE_DIFFS) if cores.are_remote(files) else threads
+                remote = cores.within_memory(_REMOTE_DIFFS) if cores.are_remote(files) else 0
+                most = max(threads, remote)
                 executor = stack.enter_context(cores.pool(most))
             if worthwhile and most > 1 and _runs_beside_others(entry.change, files, threads, keyed):
                 waiting.append(executor.submit(resolve, entry))

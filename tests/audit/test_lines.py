@@ -4,18 +4,25 @@ import csv
 import io
 import json
 import math
+import signal
+import subprocess
 import uuid
 from decimal import Decimal
+from pathlib import Path
 from random import Random
 
+import numpy as np
 import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 
 from rowline import RowlineError
 from rowline.audit import formats
 from rowline.emitters.files.conform import arrow_type
 from rowline.emitters.protocol.change import Column
 from rowline.rows.json_values import JSON_TEXT
+from support import forking
+from support.endpoint import wait_until
 
 DAY = 86_400 * 10**6
 TEXTS = ["", "plain", "a b", "=1+1", "  -2", "'x", 'say "hi"', "a\\b", "é€😀", "a\r\n,\t\x00\x7f"]
@@ -124,6 +131,22 @@ def test_both_ways_give_the_same_bytes(monkeypatch):
         assert [json.loads(line)["reason"] for line in jsonl.split(b"\n")[:-1]] == reasons
         cells = (each["reason"] for each in csv.DictReader(io.StringIO(text.decode(), newline="")))
         assert [cell.removeprefix("'") for cell in cells] == [each or "" for each in reasons]
+
+
+def test_a_querys_own_column_may_be_called_missing():
+    formats.write_jsonl([pa.table({"missing": range(300)})], (), file := io.BytesIO())
+    assert file.getvalue().splitlines() == [b'{"missing":%d}' % n for n in range(300)]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_one_ctrl_c_ends_a_command_whose_reader_has_stalled(tmp_path, format):
+    write_deltalake(tmp_path, pa.table({"x": np.random.default_rng(0).random(100_000)}))
+    arguments = ["changes", tmp_path, "--store", "none", "--format", format]
+    with forking.popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+        waits_in = Path(f"/proc/{child.pid}/task")
+        wait_until(lambda: any("pipe_write" in f.read_text() for f in waits_in.glob("*/wchan")))
+        child.send_signal(signal.SIGINT)
+        assert child.wait(60) == 130
 
 
 def test_the_records_before_a_failure_are_written():

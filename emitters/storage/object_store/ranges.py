@@ -44,7 +44,7 @@ class RangeReader(io.RawIOBase):
         wanted = [(a, b) for a, b in clipped if a < b and not (first.has(a) and first.has(b - 1))]
         total = sum(end - start for start, end in wanted)
         parts = [
-            (a, min(b, a + max(SMALL_BYTES, PREFETCH_BYTES * (b - a) // total))) for a, b in wanted
+            (a, min(b, a + max(FOOTER_BYTES, PREFETCH_BYTES * (b - a) // total))) for a, b in wanted
         ]
         del self._windows[1:]
         for (start, end), data in zip(
@@ -75,8 +75,8 @@ class RangeReader(io.RawIOBase):
                 return window.data[start - window.start : end - window.start]
         for window in self._windows:
             # A short read is of a page's header, on the way to somewhere else.
-            if start == window.start + len(window.data) < window.end and end - start > FOOTER_BYTES:
-                length = max(end - start, min(len(window.data), window.end - start))
+            length = min(len(window.data), window.end - start)
+            if window.start <= start and FOOTER_BYTES < end - start < length:
                 data = self._bucket.get_range(self._key, start=start, length=length)
                 window.start, window.data = start, memoryview(data)
                 return window.data[: end - start]

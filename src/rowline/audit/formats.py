@@ -1,8 +1,8 @@
 """Records as JSON Lines, CSV and Parquet."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from itertools import chain, repeat
 from typing import IO, Any
 
@@ -133,33 +133,16 @@ def _write_lines(
         name: tuple(each.name for each in path) for name, path in _named_paths(columns).items()
     }
 
-    def write(table: pa.Table) -> None:
-        for batch in _in_slices(table.to_batches(), _LINES_AT_ONCE):
-            if len(batch) < _MANY_LINES:
-                file.writelines(by_row(batch))
-            else:
-                file.write(lines.lines(batch, columns, paths, line))
+    def is_many(batch: pa.RecordBatch) -> bool:
+        return len(batch) >= _MANY_LINES
+
+    def text(batch: pa.RecordBatch) -> Iterable[bytes | memoryview]:
+        return [lines.lines(batch, columns, paths, line)] if is_many(batch) else by_row(batch)
+
+    batches = _in_slices((each for table in tables for each in table.to_batches()), _LINES_AT_ONCE)
+    for pieces in cores.in_background(text, batches, is_many, threads=2):
+        file.writelines(pieces)
         file.flush()
-
-    _write_behind(write, tables)
-
-
-def _write_behind(write: Callable[[pa.Table], object], tables: Iterable[pa.Table]) -> None:
-    """Write a table of many small rows on another core, while the next one is worked out."""
-    with cores.pool(1) as pool:
-        writing: Future[object] | None = None
-        try:
-            for table in tables:
-                if writing:
-                    writing.result()
-                if len(table) >= _MANY_LINES and table.nbytes <= 2 * _ROW_GROUP_BYTES:
-                    writing = pool.submit(write, table)
-                else:
-                    write(table)
-        finally:
-            # The records before a failure are output too.
-            if writing:
-                writing.result()
 
 
 def _in_slices(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
@@ -202,19 +185,36 @@ def _cell(value: object, is_text: bool) -> str:
 def write_parquet(tables: Iterable[pa.Table], schema: pa.Schema, file: IO[bytes]) -> None:
     """Small commits share a row group. A failure leaves no footer, so the file is unreadable."""
     output = _Output(file)
+
+    def is_of_small_rows(batch: pa.Table) -> bool:
+        return len(batch) >= _MANY_LINES and batch.nbytes <= 2 * _ROW_GROUP_BYTES
+
     with pq.ParquetWriter(pa.PythonFile(output, mode="w"), schema, compression="zstd") as writer:
         try:
-            _write_behind(writer.write_table, in_batches(tables, _ROW_GROUP_BYTES))
+            groups = in_batches(tables, _ROW_GROUP_BYTES)
+            for _ in cores.in_background(writer.write_table, groups, is_of_small_rows, threads=1):
+                output.write_held()
         except BaseException:
             output.discarding = True
             raise
 
 
 class _Output:
+    """Only the thread that made it writes to the file, since Ctrl-C frees no other from a pipe."""
+
     closed = discarding = False
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+        self._file, self._owner = file, threading.get_ident()
+        self._held: list[bytes] = []
 
     def write(self, data: bytes) -> int:
-        return len(data) if self.discarding else self._file.write(data)
+        if not self.discarding:
+            self._held.append(data)
+            if threading.get_ident() == self._owner:
+                self.write_held()
+        return len(data)
+
+    def write_held(self) -> None:
+        held, self._held = self._held, []
+        self._file.writelines(held)

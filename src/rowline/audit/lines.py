@@ -35,7 +35,7 @@ def lines(
 ) -> memoryview:
     """`paths` has the way to each column that a record can list as `missing`."""
     texts, positions = [], []
-    for names, rows in _by_missing(records):
+    for names, rows in _by_missing(records) if paths else [((), np.arange(len(records)))]:
         own = records if len(rows) == len(records) else records.take(rows)
         omitted = [paths[name] for name in names if name in paths]
         texts.append(joined(line(own, columns, omitted), len(own)))

@@ -1,5 +1,6 @@
 """Finds the rows of a commit that match a filter, opening as few files as possible."""
 
+import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -32,6 +33,7 @@ class RowCache:
 
     def __init__(self) -> None:
         self._tables: dict[object, list[pa.Table]] = {}
+        self._lock = threading.Lock()
         # Pairing and printing them makes several copies.
         self._size, self._limit = 0, memory_limit() // 5
 
@@ -40,7 +42,8 @@ class RowCache:
         if key not in self._tables:
             found = []
             for table in tables:
-                self._size += table.nbytes
+                with self._lock:
+                    self._size += table.nbytes
                 self.require_room()
                 found.append(table)
             self._tables[key] = found

@@ -139,7 +139,8 @@ class Tracer:
                 files = (file for file in new if search.may_open(file, change.after))
                 planned += [(index, partial(search.search_ahead, f, change.after)) for f in files]
         counts = Counter(index for index, _ in planned)
-        searched = cores.in_order(call, (search for _, search in planned), cores.REMOTE_THREADS)
+        threads = cores.within_memory(cores.REMOTE_THREADS)
+        searched = cores.in_order(call, (search for _, search in planned), threads)
         for index in self._progress(range(len(history.steps))):
             deque(islice(searched, counts[index]), maxlen=0)
             yield index
