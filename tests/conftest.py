@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -74,6 +75,12 @@ def pytest_collection_modifyitems(config, items):
         items.sort(key=lambda item: (*_FIRST, group(item)).index(group(item)))
         for item in items:
             item.add_marker(pytest.mark.xdist_group(group(item)))
+
+
+def pytest_collection_finish():
+    """Python would otherwise search all that the tests import for cycles, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -207,8 +207,8 @@ def test_a_trace_opens_only_the_files_that_can_hold_the_row(tmp_path, monkeypatc
         tracked.commit([tracked.write(stored)], [add])
         write_deltalake(plain, people((number, "a", 0)), mode="append")
         DeltaTable(plain).update({"score": "1"}, predicate=f"id = {number}")
-    opened, real = set(), Storage.open
-    monkeypatch.setattr(Storage, "open", lambda own, file: opened.add(file) or real(own, file))
+    opened, real = set(), Storage.open_sized
+    monkeypatch.setattr(Storage, "open_sized", lambda *given: opened.add(given[1]) or real(*given))
     for table, question in ((tracked.path, {"row_id": 8}), (plain, {"where": "id=2"})):
         opened.clear()
         assert [each["change"] for each in trace(table, **question)] == ["insert", "update"]

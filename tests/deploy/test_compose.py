@@ -23,13 +23,13 @@ from support.deployment import (
     wait_for_the_example_lake,
 )
 from support.endpoint import free_port, wait_until
-from support.jars import jars
+from support.jars import JAVA_OPTIONS, jars
 from support.programs import from_conda
 
 pytestmark = pytest.mark.usefixtures("outside_programs")
 
 SECRETS = {"ROWLINE_WRITE_TOKEN": "w-1", "ROWLINE_READ_TOKEN": "r-2", "DATABASE_PASSWORD": "p-3"}
-JAVA = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+JAVA = ["java", *JAVA_OPTIONS]
 
 
 def resolve(secrets):

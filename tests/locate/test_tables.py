@@ -220,7 +220,7 @@ def test_the_receipt_has_no_partition_value_and_no_short_value_in_a_name(tmp_pat
 
 
 def test_a_table_in_a_bucket_is_searched_alike(people, s3):
+    shutil.copy(next(people.glob("*.parquet")), people / "stray.parquet")
     DeltaTable(people).delete("id = 42")
-    shutil.copy(next(people.glob("*.snappy.parquet")), people / "stray.parquet")
     expected = places(people, "id=42")
     assert places(s3.upload(people, "people"), "id=42") == expected and ("orphan", 1) in expected

@@ -1,7 +1,7 @@
-"""Starts the rowline command by forking a process that has imported the large libraries.
+"""Starts the rowline command by forking a process that has done its imports.
 
-Those imports are most of what a short command costs, and the tests run thousands. The command still
-gets a process of its own, and imports all of rowline anew. As a program, this is that parent.
+Those are most of what a short command costs, and the tests run thousands. Each still gets a process
+of its own, in which nothing has run yet. As a program, this module is that parent.
 """
 
 import atexit
@@ -18,12 +18,15 @@ from functools import cache
 
 COMMAND = [sys.executable, "-c", "from rowline.cli import main; main()"]
 
-_LIBRARIES = (
+_MODULES = (
     *("alembic.command", "duckdb", "fastavro", "msgspec", "networkx", "numpy.ma", "obstore.store"),
     *("prometheus_client", "pyarrow.compute", "pyarrow.parquet", "pydantic.type_adapter"),
     *("pydantic.types", "pyroaring", "rich.table", "sqlalchemy.dialects.postgresql"),
     *("sqlalchemy.dialects.sqlite", "sqlglot.dialects.spark", "sqlglot.optimizer", "structlog"),
     *("starlette.applications", "typer", "urllib3", "uvicorn", "yaml"),
+    *("rowline.audit.net", "rowline.audit.trace", "rowline.cli.history", "rowline.cli.rows"),
+    *("rowline.emitters.delta", "rowline.service.pipeline", "rowline.service.server"),
+    *("rowline.store.sink", "rowline.watch.setup", "rowline.web.routes"),
 )
 # Python or a library reads these as it starts.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "ARROW_", "OMP_", "OPENBLAS_", "LD_", "MALLOC_")
@@ -102,7 +105,7 @@ def _start_parent():
 def _fork_for_each_request():
     """Returns only in a command's process, with its request."""
     requests = socket.socket(fileno=os.dup(0))
-    for name in _LIBRARIES:
+    for name in _MODULES:
         importlib.import_module(name)
     gc.freeze()
     requests.send(b"ready")

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,13 @@ from support.programs import alone
 from support.shared import REPOSITORY
 
 POM = REPOSITORY / "tests" / "pom.xml"
-JAVA_OPTIONS = ["-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+QUICK_JVM = [
+    *("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
+    *["-XX:+UseTransparentHugePages"] * (sys.platform == "linux"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
+]
+"""For a JVM that lives for a few minutes, on few cores."""
+JAVA_OPTIONS = ["-Xmx384m", *QUICK_JVM]
 """For a server that starts quickly and stays small."""
 
 

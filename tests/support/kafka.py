@@ -17,7 +17,7 @@ from kafka.errors import KafkaError
 
 from support.certificates import self_signed
 from support.endpoint import free_port, wait_until
-from support.jars import jars
+from support.jars import JAVA_OPTIONS, jars
 
 USER, PASSWORD = "rowline", "throw-away-test-password"
 SCOPE = "kafka"
@@ -33,7 +33,7 @@ class Kafka:
 
     def __init__(self, folder):
         self._folder = folder
-        self._java = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+        self._java = ["java", *JAVA_OPTIONS]
         self._environment = os.environ | {"CLASSPATH": os.pathsep.join(map(str, jars("kafka")))}
         self.certificate, self.key = self_signed(folder)
         self.server, self.sasl_server, self.tls_server, controller = (

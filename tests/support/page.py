@@ -2,13 +2,12 @@
 
 import json
 import os
-import subprocess
 import time
 from contextlib import contextmanager
 
 import urllib3
 
-from support.command import ROWLINE
+from support import forking
 
 READ, VALUES = "read-token", "values-token"
 
@@ -17,10 +16,10 @@ READ, VALUES = "read-token", "values-token"
 def serving(state, *options, **environment):
     """Yields the URL. The server's log is `serve.log` in the state folder."""
     log = state / "serve.log"
-    command = [ROWLINE, "serve", "--state", state, "--port", "0", *options]
+    command = ["serve", "--state", state, "--port", "0", *options]
     with (
         log.open("w") as errors,
-        subprocess.Popen(command, stderr=errors, env=os.environ | environment) as process,
+        forking.popen(command, stderr=errors, env=os.environ | environment) as process,
     ):
         try:
             while not (found := [x for x in log.read_text().split("\n")[:-1] if "listening" in x]):

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from support.jars import jars
+from support.jars import QUICK_JVM, jars
 
 # The other jars of the profile are older copies of what Spark brings itself.
 _NEEDED_JARS = ("delta-", "iceberg-", "unitycatalog-")
@@ -18,8 +18,8 @@ _SETTINGS = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.memory": "1500m",
     "spark.driver.extraJavaOptions": (
-        "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
-        " -XX:+UseSerialGC -XX:MetaspaceSize=512m -Xms1500m -Xmn700m"
+        f"{' '.join(QUICK_JVM)} -XX:ReservedCodeCacheSize=256m"
+        " -XX:MetaspaceSize=512m -Xms1500m -Xmn700m"
     ),
     "spark.log.level": "ERROR",
     "spark.ui.enabled": "false",

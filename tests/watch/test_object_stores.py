@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from deltalake import DeltaTable
+from obstore.store import S3Store
 
 from rowline.emitters.delta import DeltaEmitter
 from rowline.emitters.iceberg import IcebergEmitter
@@ -17,6 +18,7 @@ from rowline.watch.pacing import Pacing
 from support.command import LAKE
 from support.delta_by_hand import HandWrittenTable
 from support.endpoint import wait_until
+from support.object_stores import ACCESS_KEY, SECRET_KEY
 from support.watching import Watch, append, rows
 
 
@@ -36,8 +38,11 @@ class Counted:
 
 
 def put_all(s3, objects):
+    """boto3 would take several times as long."""
+    keys = {"access_key_id": ACCESS_KEY, "secret_access_key": SECRET_KEY}
+    store = S3Store(s3.bucket, endpoint=s3.client.meta.endpoint_url, **keys)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda item: s3.put(*item), objects.items()))
+        list(pool.map(lambda item: store.put(*item), objects.items()))
 
 
 @pytest.mark.parametrize("commits", [10, 10_000])
