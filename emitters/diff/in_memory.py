@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rowline.emitters.diff.hash_index import CollidingHashesError, HashIndex
 from rowline.emitters.diff.hashing import Hashes, hash_rows
+from rowline.emitters.diff.key_index import HashIndex, KeyCollisionError
 from rowline.emitters.diff.long_values import shortened
 from rowline.emitters.diff.movement import MovedRows
 from rowline.emitters.diff.values import differs
@@ -63,7 +63,7 @@ def join(
         return None
     try:
         return _Join(storage, key, budget).match(left, arrived)
-    except (_NeedsGeneralJoin, CollidingHashesError):
+    except (_NeedsGeneralJoin, KeyCollisionError):
         return None
 
 

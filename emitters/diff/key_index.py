@@ -1,9 +1,4 @@
-"""Finds many rows at once by their hashes, in a table with linear probing.
-
-An entry is a hash whose low bits are replaced by its row. Sorting the entries puts them in the
-order of their slots, so the table is filled from front to back, and a search can end at the first
-entry that is too large.
-"""
+"""Finds many rows at once by a number that stands for their key."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +11,37 @@ _SAMPLE_STEP = 16
 _ROWS_AT_ONCE = 1 << 16
 
 
-class CollidingHashesError(Exception):
-    """Two rows have one hash, or too many have nearly the same."""
+class KeyCollisionError(Exception):
+    """Two rows have one number, or too many have nearly the same hash."""
+
+
+class DenseIndex:
+    """A slot for each integer from the lowest key to the highest, which spares all hashing."""
+
+    def __init__(self, keys: NDArray[np.int64]) -> None:
+        self._lowest, self._highest = int(keys.min()), int(keys.max())
+        self._rows = np.full(self._highest - self._lowest + 1, -1, np.int32)
+        self._rows[keys - self._lowest] = np.arange(len(keys), dtype=np.int32)
+        if np.count_nonzero(self._rows >= 0) < len(keys):
+            raise KeyCollisionError
+
+    @staticmethod
+    def suits(keys: NDArray[np.int64]) -> bool:
+        return int(keys.max()) - int(keys.min()) < 2 * len(keys)
+
+    def rows(self, keys: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The row that has each key, or -1."""
+        near = np.clip(keys, self._lowest, self._highest)
+        return np.where(near == keys, self._rows.take(near - self._lowest), np.int64(-1))
 
 
 class HashIndex:
+    """A table with linear probing. An entry is a hash whose low bits are replaced by its row.
+
+    Sorting the entries puts them in the order of their slots, so the table is filled from front to
+    back, and a search can end at the first entry that is too large.
+    """
+
     BYTES_A_ROW = 32
     """At the most, while it is built. The hashes themselves are included."""
 
@@ -39,14 +60,14 @@ class HashIndex:
             free = self._fill(own[:_ROWS_AT_ONCE], free)
         suspects = hashes[np.unique(np.concatenate(alike)) & self._row_bits]
         if len(np.unique(suspects)) < len(suspects):
-            raise CollidingHashesError
+            raise KeyCollisionError
 
     def _fill(self, entries: Hashes, free: int) -> int:
         """Put each entry in its own slot or the next free one, and return the next free one."""
         wanted, steps = self._slots(entries), np.arange(len(entries))
         slots = np.maximum.accumulate(np.maximum(wanted - steps, free)) + steps
         if (slots - wanted).max() > _MAX_PROBES:
-            raise CollidingHashesError
+            raise KeyCollisionError
         self._table[slots] = entries
         return int(slots[-1]) + 1
 

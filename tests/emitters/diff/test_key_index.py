@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rowline.emitters.diff import hash_index
-from rowline.emitters.diff.hash_index import CollidingHashesError, HashIndex
+from rowline.emitters.diff import key_index
 from rowline.emitters.diff.hashing import hash_rows
+from rowline.emitters.diff.key_index import HashIndex, KeyCollisionError
 
 TEXTS = ["", "\0", "a", "a\0", "12345678", "123456789", "12345678\0", "é" * 20, "é" * 19 + "è"]
 VALUES = {
@@ -44,7 +44,7 @@ def test_two_keys_have_one_hash_exactly_when_they_are_equal():
 @pytest.mark.parametrize("count", [1, 2, 255, 256, 5000])
 @pytest.mark.parametrize("keeps_order", [False, True])
 def test_the_index_finds_what_a_dict_finds(monkeypatch, count, keeps_order):
-    monkeypatch.setattr(hash_index, "_ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(key_index, "_ROWS_AT_ONCE", 100)
     random = np.random.default_rng(count)
     known = random.integers(0, 2**64, count, np.uint64)
     # Some differ only in the bits that the index gives to the row, and some lie at either end.
@@ -55,10 +55,10 @@ def test_the_index_finds_what_a_dict_finds(monkeypatch, count, keeps_order):
     rows = {each: row for row, each in enumerate(known.tolist())}
     assert HashIndex(known).rows(sought).tolist() == [rows.get(x, -1) for x in sought.tolist()]
     for repeated in random.choice(known, 5):
-        with pytest.raises(CollidingHashesError):
+        with pytest.raises(KeyCollisionError):
             HashIndex(np.append(known, repeated))
 
 
 def test_hashes_that_crowd_one_slot_are_refused():
-    with pytest.raises(CollidingHashesError):
+    with pytest.raises(KeyCollisionError):
         HashIndex(np.arange(5000, dtype=np.uint64))
