@@ -21,7 +21,7 @@ from support.endpoint import free_port, wait_until
 from support.processes import Server
 
 WORK = "Durable intake of 4 KB events, 64 connections"
-EVENTS, ROUNDS = 20_000, 3
+EVENTS, ROUNDS = 20_000, 5
 STORED_EVENTS = 10_000
 MARQUEZ_EVENTS = 256
 

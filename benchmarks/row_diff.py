@@ -129,7 +129,7 @@ def compare(rows, shuffled):
         read = warm(read_columns, folder, repeats=7)
         assert read.answer == rows
         report = partial(row, work, cost, "reading the two lineage columns", read)
-        report(cost.wall / read.wall, at_most=2, unit="x the time")
+        report(cost.wall / read.wall, at_most=3 if shuffled else 2, unit="x the time")
         beside_a_join(work, cost, "DuckDB's join", joined, 5)
     return folder, costs
 

@@ -1,7 +1,7 @@
 """The commonest diff by key, in memory, for a table with no nested column.
 
-The rows that left are held and indexed by their key's hash, and the rows that arrived stream past
-them. The keys themselves are compared wherever the hashes agree.
+The rows that left are held and indexed by key, and the rows that arrived stream past them.
+Any key but one dense integer is indexed by its hash, and compared wherever the hashes agree.
 """
 
 import threading
@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rowline.emitters.diff.hashing import Hashes, hash_rows
-from rowline.emitters.diff.key_index import HashIndex, KeyCollisionError
+from rowline.emitters.diff.key_index import DenseIndex, HashIndex, KeyCollisionError
 from rowline.emitters.diff.long_values import shortened
 from rowline.emitters.diff.movement import MovedRows
 from rowline.emitters.diff.values import differs
@@ -49,7 +49,7 @@ class Side(NamedTuple):
 
 
 class _NeedsGeneralJoin(Exception):
-    """A hash is repeated, or there are too many rows: the general join takes over."""
+    """A key or a hash is repeated, or there are too many rows: the general join takes over."""
 
 
 def join(
@@ -80,23 +80,24 @@ class _Join:
         files = [rows.file for rows in (*left.moved, *arrived.moved)]
         threads = cores.threads_for(files)
         index, held = self._load(left, threads)
+        is_dense = isinstance(index, DenseIndex)
+        compared = [n for n in range(len(held)) if not (is_dense and n in self._key)]
         found, copied = np.zeros((2, left.size), np.bool_)
 
         def compare(rows: MovedRows) -> tuple[list[NDArray[np.bool_]], list[Hashes]]:
             equal, unmatched = [], []
             for arrays in arrived.batches(self._storage, rows):
-                hashes = hash_rows([arrays[n] for n in self._key])
-                places = index.rows(hashes)
+                numbers, places = _look_up(index, [arrays[n] for n in self._key])
                 is_equal = (known := places >= 0).copy()
-                unmatched.append(hashes[~known])
+                unmatched.append(numbers[~known])
                 hits = places[known]
                 # Check for repeats now: taking one wide row many times could fill the memory.
                 if len(bitmaps.of(hits)) != len(hits):
                     raise _NeedsGeneralJoin
                 found[hits] = True
                 taken = pa.array(np.maximum(places, 0))
-                for n, column in enumerate(left.columns):
-                    unequal = differs(held[n].take(taken), arrays[n], column)
+                for n in compared:
+                    unequal = differs(held[n].take(taken), arrays[n], left.columns[n])
                     if n in self._key and (unequal & known).any():
                         raise _NeedsGeneralJoin
                     is_equal &= ~unequal
@@ -105,7 +106,7 @@ class _Join:
             return equal, unmatched
 
         results = list(cores.in_order(compare, arrived.moved, threads))
-        new = np.concatenate([hashes for _, unmatched in results for hashes in unmatched])
+        new = np.concatenate([numbers for _, unmatched in results for numbers in unmatched])
         new.sort()
         matched = int(np.count_nonzero(found))
         if matched + len(new) != arrived.size or (new[1:] == new[:-1]).any():
@@ -114,18 +115,21 @@ class _Join:
             matched, (copied, np.concatenate([e for equal, _ in results for e in equal]))
         )
 
-    def _load(self, side: Side, threads: int) -> tuple[HashIndex, list[pa.Array]]:
+    def _load(self, side: Side, threads: int) -> tuple[DenseIndex | HashIndex, list[pa.Array]]:
+        is_integer = [side.columns[n].value_type for n in self._key] in (["int"], ["long"])
+
         def read(rows: MovedRows) -> list[list[pa.Array]]:
             batches = []
             for arrays in side.batches(self._storage, rows):
                 self._reserve(sum(array.nbytes for array in arrays))
-                batches.append([hash_rows([arrays[n] for n in self._key]), *arrays])
+                key = [arrays[n] for n in self._key]
+                batches.append([key[0] if is_integer else hash_rows(key), *arrays])
             return batches
 
         files = cores.in_order(read, side.moved, threads)
         chunks = list(zip(*(batch for batches in files for batch in batches), strict=True))
         with cores.pool(1) as pool:
-            index = pool.submit(HashIndex, np.concatenate(chunks.pop(0)))
+            index = pool.submit(_integer_index if is_integer else _hash_index, chunks.pop(0))
             # One column at a time, so that no more than one is held twice.
             columns = [pa.concat_arrays(chunks.pop(0)) for _ in side.columns]
             return index.result(), columns
@@ -135,3 +139,25 @@ class _Join:
             self._budget -= size
         if self._budget < 0:
             raise _NeedsGeneralJoin
+
+
+def _hash_index(chunks: Sequence[Hashes]) -> HashIndex:
+    return HashIndex(np.concatenate(chunks))
+
+
+def _integer_index(chunks: Sequence[pa.Array]) -> DenseIndex | HashIndex:
+    keys = pa.concat_arrays(chunks)
+    if not keys.null_count and DenseIndex.suits(numbers := np.asarray(keys, np.int64)):
+        return DenseIndex(numbers)
+    return HashIndex(hash_rows([keys]))
+
+
+def _look_up(
+    index: DenseIndex | HashIndex, key: Sequence[pa.Array]
+) -> tuple[Hashes, NDArray[np.int64]]:
+    """A number for each key that equal keys share, and its row in the index, or -1."""
+    if isinstance(index, HashIndex):
+        return (hashes := hash_rows(key)), index.rows(hashes)
+    if key[0].null_count:
+        raise _NeedsGeneralJoin
+    return (numbers := np.asarray(key[0], np.int64)).view(np.uint64), index.rows(numbers)

@@ -128,8 +128,9 @@ FLAT = {name: CHOICES[name] for name in ("number", "price", "at", "blob")} | {
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_one_integer_key_over_flat_columns(tmp_path, monkeypatch, keys, seed):
-    """None of these keys needs DuckDB."""
-    monkeypatch.setattr(by_key, "open_database", None)
+    """Close and far-flung keys need no DuckDB. A null key may, and gives the same answers."""
+    if None not in keys:
+        monkeypatch.setattr(by_key, "open_database", None)
     monkeypatch.setattr(cores, "THREAD_BYTES", 0)
     random, state, expected = Random(seed), {}, []
     schema = pa.schema(SCHEMA.field(name) for name in ("k1", *FLAT))
