@@ -41,7 +41,11 @@ _BEGUN_BY = f"{_OF_TABLE} AND a.begins + 0 <= :until"
 _BEGUN_BETWEEN = f"""{_OF_NAMES} AND {within("a.time + 0", "s")}
     AND a.begins BETWEEN :since AND CASE WHEN s.until < :until THEN s.until ELSE :until END"""
 _NEIGHBOUR = f"""SELECT h.time FROM store_history h
-    WHERE h.table_id = :id AND {_ON_MAIN} AND h.time {{}} :time ORDER BY h.time {{}} LIMIT 1"""
+    WHERE h.table_id = :id AND {_ON_MAIN} AND h.time {{}} ORDER BY h.time {{}} LIMIT 1"""
+_NEIGHBOURS = f"""SELECT ({_NEIGHBOUR.format("< :first", "DESC")}),
+    ({_NEIGHBOUR.format("> :last", "ASC")})"""
+_ACCESSED = """SELECT s.table_id FROM store_spans s WHERE s.table_id IN :ids
+    AND (SELECT 1 FROM store_accesses a WHERE a.name_id = s.name_id LIMIT 1) IS NOT NULL"""
 
 
 def runs_of_tables(session: Session, table_ids: Collection[str]) -> set[str]:
@@ -49,30 +53,33 @@ def runs_of_tables(session: Session, table_ids: Collection[str]) -> set[str]:
 
 
 def runs_that_claim(session: Session, entries: Collection[LogEntry]) -> set[str]:
-    if not entries:
-        return set()
-    keys = defaultdict(set)
+    found: set[str] = set()
+    for table_id, own in _by_accessed_table(session, entries).items():
+        keys = {version_key(entry.version) for entry in own}
+        found.update(session.values(_CLAIMING, ids=[table_id], keys=keys))
+    return found
+
+
+def _by_accessed_table(
+    session: Session, entries: Collection[LogEntry]
+) -> dict[str, list[LogEntry]]:
+    """Each table costs queries of its own, so of many, those that no run uses are left out."""
+    by_table = defaultdict(list)
     for entry in entries:
-        keys[entry.table_id].add(version_key(entry.version))
-    return {
-        run
-        for table, own in keys.items()
-        for run in session.values(_CLAIMING, ids=[table], keys=own)
-    }
+        by_table[entry.table_id].append(entry)
+    kept = session.values(_ACCESSED, ids=by_table) if len(by_table) > 1 else by_table
+    return {table_id: by_table[table_id] for table_id in kept}
 
 
 def runs_around(session: Session, entries: Collection[LogEntry]) -> set[str]:
     """The runs that made these commits, or began just before or just after one of them."""
     found = {run_id for each in entries for run_id in (each.run_id, each.statement_id) if run_id}
-    times = defaultdict(list)
-    for entry in entries:
-        times[entry.table_id].append(entry.time)
-    for table_id, own in times.items():
-        before = session.values(_NEIGHBOUR.format("<", "DESC"), id=table_id, time=min(own))
-        after = session.values(_NEIGHBOUR.format(">", "ASC"), id=table_id, time=max(own))
-        period = {"since": min(before, default=None), "until": min(after, default=FOREVER)}
-        query = _BEGUN_BETWEEN if before else _BEGUN_BY
-        found.update(session.values(query, ids=[table_id], **period))
+    for table_id, own in _by_accessed_table(session, entries).items():
+        times = [entry.time for entry in own]
+        [(since, until)] = session.rows(_NEIGHBOURS, id=table_id, first=min(times), last=max(times))
+        query = _BEGUN_BY if since is None else _BEGUN_BETWEEN
+        until = FOREVER if until is None else until
+        found.update(session.values(query, ids=[table_id], since=since, until=until))
     return found
 
 
