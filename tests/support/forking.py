@@ -130,7 +130,7 @@ def _fork_for_each_request():
 def _run_command(arguments, cwd, env):
     os.chdir(cwd)
     os.environ.clear()
-    os.environ.update(env)
+    os.environ.update({name: os.fsdecode(value) for name, value in env.items()})
     sys.argv, sys.path[:0] = ["-c", *arguments], [""]
     # Python's own were made for the parent's streams, and remember what kind of file those were.
     sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
