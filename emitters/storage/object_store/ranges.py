@@ -74,8 +74,8 @@ class RangeReader(io.RawIOBase):
             if window.has(start):
                 return window.data[start - window.start : end - window.start]
         for window in self._windows:
-            # A short read is of a page's header, on the way to somewhere else.
             length = min(len(window.data), window.end - start)
+            # A short read is only of a page's header, so it does not move the window.
             if window.start <= start and FOOTER_BYTES < end - start < length:
                 data = self._bucket.get_range(self._key, start=start, length=length)
                 window.start, window.data = start, memoryview(data)

@@ -1,4 +1,8 @@
-"""Many records as lines of JSON or CSV, a column at a time. The bytes are those of `formats`."""
+"""Many records as lines of JSON or CSV, a column at a time.
+
+The bytes are those that `formats` gives row by row, except that a map which repeats a text key
+keeps every entry here. A JSON reader takes the last, as `formats` does.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
