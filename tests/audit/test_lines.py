@@ -72,7 +72,7 @@ def drawing(random, own):
         if own.value_type == "list":
             return [inner[0]() for _ in range(random.randint(0, 2))]
         if own.value_type == "map":
-            return [(key, inner[1]()) for key in few[: random.randint(0, 2)]]
+            return [(key, inner[1]()) for key in random.choices(few, k=random.randint(0, 3))]
         return random.choice(few)
 
     return draw

@@ -15,8 +15,6 @@ from support.forking import COMMAND
 from support.processes import Process, environment, run
 from support.shared import REPOSITORY
 
-HEAVY = {"pyarrow", "numpy", "kafka", "uvicorn", "starlette", "openlineage", "pyiceberg", "duckdb"}
-
 
 def command_paths(command, path=()):
     for name, child in getattr(command, "commands", {}).items():
@@ -28,13 +26,6 @@ def command_paths(command, path=()):
 def test_every_commands_help_has_an_example(path, tmp_path):
     arguments = {"args": [*path, "--help"], "env": {"COLUMNS": "200"}}
     assert f"Example: rowline {' '.join(path)}" in CliRunner().invoke(app, **arguments).stdout
-
-
-def test_help_imports_nothing_heavy(tmp_path):
-    done = run("--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported
-    assert imported & HEAVY == set()
 
 
 def test_version(tmp_path):

@@ -141,7 +141,7 @@ def server():
             yield from (f"POST {path} {name}" for name in body["properties"])
     for name, tool in TOOLS.items():
         yield from (f"tool {name} {field}" for field in tool.__struct_encode_fields__)
-    with tempfile.TemporaryDirectory() as state, serving(Path(state), "--watch", LAKE) as url:
+    with tempfile.TemporaryDirectory() as state, _serving_with_a_rule(Path(state)) as url:
         for path in ("/", "/healthz", "/readyz", "/metrics", "/api/v1/openapi.json"):
             yield from [f"GET {path}"] if fetch(url + path).status == 200 else []
         for path in ("/api/v1/lineage", "/api/v1/lineage/batch", "/mcp"):
@@ -149,6 +149,11 @@ def server():
         metrics = fetch(f"{url}/metrics").data.decode()
     names = re.findall(r"^# TYPE (rowline_\w+)", metrics, re.MULTILINE)
     yield from (f"metric {name}" for name in names if not name.endswith("_created"))
+
+
+def _serving_with_a_rule(state):
+    (config := state / "rowline.yml").write_text("rules: [shrink]")
+    return serving(state, "--watch", LAKE, ROWLINE_CONFIG=str(config))
 
 
 def data():

@@ -13,7 +13,6 @@ import typer
 
 from rowline._core.errors import OUT_OF_MEMORY, RowlineError
 from rowline._core.memory import address_limits
-from rowline._core.text import printable
 from rowline._version import __version__
 from rowline.cli import (
     audit,
@@ -33,6 +32,7 @@ from rowline.cli.defaults import apply_settings
 from rowline.cli.locate import erase, locate
 from rowline.cli.mcp import mcp
 from rowline.cli.options import group_options, with_option_groups
+from rowline.cli.output import print_notice
 from rowline.cli.prune import prune
 from rowline.cli.why import why
 
@@ -115,7 +115,7 @@ def _prepare(
         # Lineage must not stop the user's job. It goes on with the settings that are valid.
         if context.invoked_subcommand != "dbt":
             raise
-        print(f"rowline: {printable(str(error))}", file=sys.stderr)
+        print_notice(str(error))
         defaults = {}
     logs.configure(log_level or defaults.get("log_level", LogLevel.info))
 
@@ -164,5 +164,5 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
-    print(f"rowline: {printable(message)}", file=sys.stderr)
+    print_notice(message)
     sys.exit(1)

@@ -13,7 +13,7 @@ from rowline._core.text import counted, printable
 from rowline._core.times import display_time
 from rowline.cli import options
 from rowline.cli.defaults import command_settings
-from rowline.cli.output import write_json
+from rowline.cli.output import print_notice, write_json
 from rowline.cli.progress import spinner
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def alerts(
     except RowlineError as error:
         if not exit_code:
             raise
-        _say(str(error))
+        print_notice(str(error))
         raise typer.Exit(2) from None
     if form is options.Format.jsonl:
         write_json(found)
@@ -80,12 +80,8 @@ def alerts(
     else:
         typer.echo("No rule fired, and none was undecided.", err=True)
     for notice in notices:
-        _say(notice)
+        print_notice(notice)
     raise typer.Exit(int(exit_code and bool(found)))
-
-
-def _say(notice: str) -> None:
-    typer.echo(f"rowline: {printable(notice)}", err=True)
 
 
 def _lines(found: "list[Alert]") -> Iterator[str]:

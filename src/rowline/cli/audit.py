@@ -9,7 +9,7 @@ from rowline._core.errors import RowlineError
 from rowline._core.text import first_of, printable
 from rowline.audit import api
 from rowline.cli import options
-from rowline.cli.output import refuse_terminal, sync_output, write_json
+from rowline.cli.output import print_notice, refuse_terminal, sync_output, write_json
 from rowline.cli.progress import commit_progress
 from rowline.questions.options import ChangesOptions, TraceOptions
 
@@ -47,11 +47,11 @@ def trace(
     if format is not options.AuditFormat.table:
         write_records(records, format)
         if ending.gaps:
-            typer.echo(printable(f"rowline: not known, {first_of(ending.gaps)}"), err=True)
+            print_notice(f"not known, {first_of(ending.gaps)}")
     elif not show_trace(records, ending.lines):
         typer.echo(f"No such row in {'the rest of ' if ending.gaps else ''}the history.", err=True)
     for notice in ending.notices:
-        typer.echo(printable(f"rowline: {notice}"), err=True)
+        print_notice(notice)
 
 
 def changes(

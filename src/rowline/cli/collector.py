@@ -115,48 +115,45 @@ def serve(
 
     Example: rowline serve --sink marquez+http://localhost:5000
     """
-    from rowline.collector.intake.access import Tokens
     from rowline.service.pipeline import open_pipeline
     from rowline.service.serve import serve
-    from rowline.web.questions import QuestionSetup, open_roots
-    from rowline.web.readers import Readers
-    from rowline.web.routes import routes
 
-    values = Tokens("values", values_token_file) if show_values else None
-    readers = Readers(access_file) if access_file else None
-    if collector.store == "none" and (show_values or readers):
+    memory, page = _parse_size(query_memory, "query-memory"), None
+    if collector.store == "none" and (show_values or access_file):
         raise RowlineError("--show-values and --access-file are for queries, which need a store")
-    if values and not (values.is_set or readers):
-        raise RowlineError(
-            "--show-values needs --values-token-file, ROWLINE_VALUES_TOKEN, or --access-file"
+    if collector.store != "none":
+        # The libraries that answer queries take 90 MB, which a server with no store can spare.
+        from rowline.collector.intake.access import Tokens
+        from rowline.web.questions import QuestionSetup, open_roots
+        from rowline.web.readers import Readers
+        from rowline.web.routes import routes
+
+        values = Tokens("values", values_token_file) if show_values else None
+        readers = Readers(access_file) if access_file else None
+        if values and not (values.is_set or readers):
+            raise RowlineError(
+                "--show-values needs --values-token-file, ROWLINE_VALUES_TOKEN, or --access-file"
+            )
+        audit = SourceOptions(state=str(collector.state), store=collector.store)
+        audit |= {"allow_root": list(watching.allow_root), "evidence": watching.evidence}
+        roots, config = open_roots(show_values or (), audit), context.find_root().params["config"]
+        setup = QuestionSetup(roots, audit, config and str(config), memory)
+        page = partial(
+            routes, question_setup=setup, values=values, readers=readers, any_host=listen.no_auth
         )
-    audit = SourceOptions(state=str(collector.state), store=collector.store)
-    audit |= {"allow_root": list(watching.allow_root), "evidence": watching.evidence}
-    config, memory = context.find_root().params["config"], _parse_size(query_memory, "query-memory")
-    question_setup = QuestionSetup(
-        open_roots(show_values or (), audit), audit, config and str(config), memory
-    )
     size, rules = _parse_size(max_queue_size, "max-queue-size"), read_rules(context.obj)
     with (
         open_pipeline(collector, paths or (), watching, size, rules) as pipeline,
         stop_signals() as stop,
     ):
-        page = partial(
-            routes,
-            pipeline,
-            question_setup=question_setup,
-            values=values,
-            readers=readers,
-            any_host=listen.no_auth,
-        )
         serve(
             pipeline,
             stop,
             listen,
             port,
             write_token_file=write_token_file,
-            has_readers=bool(readers),
-            more_routes=page,
+            has_readers=bool(access_file),
+            more_routes=page and partial(page, pipeline),
             query_timeout=query_timeout,
         )
 

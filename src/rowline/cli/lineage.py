@@ -16,7 +16,7 @@ from rowline._core.settings import DEFAULT_STATE
 from rowline._core.text import first_of
 from rowline.cli import options
 from rowline.cli.answers import GraphFormat, RowFormat, print_answers, print_graph, print_rows
-from rowline.cli.output import print_records
+from rowline.cli.output import print_notice, print_records
 from rowline.cli.progress import spinner
 
 if TYPE_CHECKING:
@@ -246,9 +246,7 @@ def sql(
     with location.open() as store:
         print_rows(store.sql(query), format)
         if before := store.pruned_before():
-            typer.echo(
-                f"rowline: {pruned_notice(before)}; only some of its rows are left", err=True
-            )
+            print_notice(f"{pruned_notice(before)}; only some of its rows are left")
 
 
 def declare(

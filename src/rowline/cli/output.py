@@ -1,4 +1,4 @@
-"""Records on stdout, as a table or as JSON Lines."""
+"""Records on stdout, as a table or as JSON Lines, and notices on stderr."""
 
 import json
 import os
@@ -9,6 +9,10 @@ from collections.abc import Iterable, Mapping
 from rowline._core.errors import RowlineError
 from rowline._core.text import printable
 from rowline.cli.options import Format
+
+
+def print_notice(text: str) -> None:
+    print(f"rowline: {printable(text)}", file=sys.stderr)
 
 
 def print_records(records: Iterable[Mapping[str, object]], form: Format, *, empty: str) -> None:

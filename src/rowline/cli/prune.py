@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rowline._core.errors import RowlineError
-from rowline._core.text import counted, first_of, printable
+from rowline._core.text import counted, first_of
 from rowline._core.times import display_time, format_time
 from rowline.cli.collector import interrupt_on_sigterm
 from rowline.cli.options import Format, OutputFormat
-from rowline.cli.output import write_json
+from rowline.cli.output import print_notice, write_json
 from rowline.cli.progress import spinner
 from rowline.service.options import StateOptions
 
@@ -41,7 +41,7 @@ def prune(
     else:
         _describe(done, "Would remove" if dry_run else "Removed")
     for reason in done.held:
-        typer.echo(printable(f"rowline: {reason}"), err=True)
+        print_notice(reason)
     if done.problems:
         raise RowlineError(first_of(done.problems))
 

@@ -7,9 +7,9 @@ import typer
 from rowline import _api
 from rowline._core.errors import NoSuchTableError, RowlineError
 from rowline._core.settings import DEFAULT_STATE
-from rowline._core.text import counted, printable
+from rowline._core.text import counted
 from rowline.cli import options
-from rowline.cli.output import print_records, write_json
+from rowline.cli.output import print_notice, print_records, write_json
 from rowline.cli.progress import track
 
 
@@ -39,7 +39,7 @@ def log(
         else:
             is_empty = not show_commits((parse_record(each), author) for each, author in records)
     if notice := authors.notice():
-        typer.echo(printable(f"rowline: {notice}"), err=True)
+        print_notice(notice)
     if is_empty:
         is_range = given.get("from_") or given.get("to")
         typer.echo("No commits" + (" in that range." if is_range else " yet."), err=True)

@@ -10,7 +10,7 @@ from rowline._core.errors import RowlineError
 from rowline._core.text import counted, printable
 from rowline.audit import verbs
 from rowline.cli import options
-from rowline.cli.output import refuse_terminal
+from rowline.cli.output import print_notice, refuse_terminal
 from rowline.cli.progress import commit_progress, spinner
 from rowline.questions.options import BlameOptions, DiffOptions
 
@@ -43,7 +43,7 @@ def diff(
     except (RowlineError, MemoryError, OSError) as error:
         if not exit_code:
             raise
-        _say(f"rowline: {error}")
+        print_notice(str(error))
         raise typer.Exit(2) from None
     if exit_code and differs:
         raise typer.Exit(1)
@@ -105,9 +105,9 @@ def blame(
     if not count and format == _FOR_PEOPLE:
         _say("No row matches." if given.get("where") else "The table has no rows.")
     for gap in ending.gaps if format != _FOR_PEOPLE else ():
-        _say(f"rowline: not known {gap}")
+        print_notice(f"not known {gap}")
     for notice in ending.notices:
-        _say(f"rowline: {notice}")
+        print_notice(notice)
 
 
 def revert(

@@ -153,6 +153,7 @@ def _list(array: pa.Array, fields: Sequence[Column], omitted: Collection[Sequenc
         array = array.cast(pa.list_(kind.field(0)))
     if pa.types.is_map(kind) and pa.types.is_large_string(kind.key_type):
         opening, closing = b"{", b"}"
+        array = _without_repeated_keys(array)
     if not len(items := pc.list_flatten(array)):
         return [opening, closing]
     last = fields[-1] if fields else None
@@ -166,3 +167,17 @@ def _list(array: pa.Array, fields: Sequence[Column], omitted: Collection[Sequenc
     ends = np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy())
     lists = pa.LargeListArray.from_arrays(np.append(0, ends), joined(parts, len(items)))
     return [opening, pc.binary_join(lists, pa.scalar(b",", _TEXT)), closing]
+
+
+def _without_repeated_keys(maps: pa.Array) -> pa.Array:
+    """As in Parquet's rule and in a dict, a key keeps its first place and its last value."""
+    entries = pc.list_flatten(maps)
+    lengths = pc.list_value_length(maps).fill_null(0).to_numpy()
+    owners = np.repeat(np.arange(len(maps)), lengths)
+    keys = pa.table({"map": owners, "key": entries.field(0), "at": np.arange(len(entries))})
+    kept = keys.group_by(["map", "key"]).aggregate([("at", "min"), ("at", "max")])
+    if len(kept) == len(entries):
+        return maps
+    kept = kept.sort_by("at_min")
+    offsets = np.searchsorted(kept["map"].to_numpy(), np.arange(len(maps) + 1))
+    return pa.LargeListArray.from_arrays(offsets, entries.take(kept["at_max"].combine_chunks()))

@@ -37,7 +37,7 @@ def serve(
     intake: bool = True,
     write_token_file: Path | None = None,
     has_readers: bool = False,
-    more_routes: "Callable[[AccessTokens, Queries], list[Route]]" = lambda *_: [],
+    more_routes: "Callable[[AccessTokens, Queries], list[Route]] | None" = None,
     query_timeout: float = QUERY_SECONDS,
     on_listening: Callable[..., object] = lambda **fields: log.info("listening", **fields),
 ) -> None:
@@ -59,7 +59,7 @@ def serve(
     app = server.create_app(
         pipeline.collector, access, intake=intake, watcher=pipeline.watcher, registry=registry
     )
-    app.router.routes += more_routes(access, queries)
+    app.router.routes += more_routes(access, queries) if more_routes else []
     http = server.create_server(app, listen.tls_cert, listen.tls_key, queries.stop)
 
     def exit_when_stopped() -> None:
