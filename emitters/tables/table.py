@@ -134,9 +134,11 @@ def detect(
 
 
 def no_table(location: str) -> NoSuchTableError:
+    is_missing = location.startswith("/") and not os.path.exists(location)
     return NoSuchTableError(
-        f"{location}: no Delta or Iceberg table here; give the folder that holds _delta_log/ or "
-        f"metadata/, an Iceberg metadata file, or a name in a configured catalog{load_failures()}"
+        f"{location}: no Delta or Iceberg table here{', nor any folder' if is_missing else ''}; "
+        "give the folder that holds _delta_log/ or metadata/, an Iceberg metadata file, or a name "
+        f"in a configured catalog or in the store of --state{load_failures()}"
     )
 
 

@@ -175,6 +175,22 @@ def test_without_a_key_a_rewrite_is_a_gap_and_never_a_guess(tmp_path):
     assert gap["change"] == "gap"
 
 
+@pytest.mark.parametrize("others", ["new", None])
+def test_a_filter_that_is_no_key_makes_no_insert_of_an_update(tmp_path, others):
+    writer = Delta(tmp_path / "t")
+    writer.append(people(*((n, others, 0) for n in range(3))))
+    writer.upsert(people((1, "paid", 0)))
+    writer.upsert(people((1, "shipped", 0), (2, "paid", 0)))
+    writer.upsert(people((2, "paid", 1), (3, others, 0)))
+    records = trace(writer.path, "name=paid")
+    assert [each["change"] for each in records if each["version"] == "2"] == ["gap"]
+    assert "several rows share name" in records[0]["reason"]
+    assert not {"insert", "delete"} & {each["change"] for each in records}
+    history = [("insert", None, others), ("update", others, "paid"), ("update", "paid", "shipped")]
+    assert summary(trace(writer.path, "id=1"), "name") == history
+    assert summary(trace(writer.path, "id=3"), "name") == [("insert", None, others)]
+
+
 def test_a_key_that_repeats_refuses_net(tmp_path):
     writer = Delta(tmp_path / "t")
     writer.append(people((1, "a", 1)))

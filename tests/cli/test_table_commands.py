@@ -122,6 +122,21 @@ def test_demo_needs_no_java_and_shows_rows(tmp_path):
         assert words in result.stdout
 
 
+def test_the_demo_may_be_kept_again_but_never_in_another_store(tmp_path):
+    def commits(state):
+        return run("sql", "SELECT count(*) FROM commits", "--state", state, cwd=tmp_path).stdout
+
+    counts = []
+    for _ in range(2):
+        assert run("demo", "--out", "demo", cwd=tmp_path).returncode == 0
+        counts.append(commits("demo"))
+    assert counts[0] == counts[1]
+    write_deltalake(tmp_path / "t", pa.table({"id": [1]}))
+    assert run("watch", "t", "--once", "--state", "own", cwd=tmp_path).returncode == 0
+    assert "another store" in run("demo", "--out", "own", cwd=tmp_path).stderr
+    assert commits("own").split()[-1] == "1"
+
+
 def refusal(*arguments):
     result = run(*arguments)
     assert result.returncode == 1

@@ -196,6 +196,20 @@ def test_patterns_keys_and_aliases(lake, watch):
     assert "symlinks" not in facets(of_table(watch.events, "b")[0])
 
 
+def test_a_pattern_that_matches_no_table_is_named(tmp_path, lake, logs):
+    for name in ("sales/orders", "hr/people"):
+        write_deltalake(lake / name, pa.table({"id": [1]}))
+    keys, captures = ["orders=id", "people=id", "order=id"], ["hr/*=id", "staff=id"]
+    for _ in range(2):  # the second run knows the tables from their cursors
+        logs.clear()
+        Watch(tmp_path / "state", lake / "sales", lake / "hr").once(
+            table_key=keys, capture=captures
+        )
+        unused = [each for each in logs if each["event"] == "pattern_matches_no_table"]
+        named = [(each["option"], each["pattern"]) for each in unused]
+        assert named == [("--table-key", "order"), ("--capture", "staff")]
+
+
 def test_shards_split_a_lake_with_their_cursors_in_postgresql(tmp_path, lake, postgresql_url):
     for number in range(24):
         HandWrittenTable(lake / f"t{number}")

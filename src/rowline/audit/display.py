@@ -95,7 +95,7 @@ def commit_time(record: Json) -> str:
 
 def row_title(records: Sequence[Json]) -> str:
     ids = list(dict.fromkeys(each["rowId"] for each in records if each["rowId"] is not None))
-    return f"Row {', then '.join(map(str, ids))}" if ids else "A row with no id in these changes"
+    return f"Row {', then '.join(map(str, ids))}" if ids else "A row that has no row id"
 
 
 def schema_notes(history: History) -> Iterator[str]:

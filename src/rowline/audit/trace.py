@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from rowline._api.authors import Authors
 from rowline._core.arguments import Progress
 from rowline._core.errors import RowlineError, UnknowableError
+from rowline.audit import guessed_key
 from rowline.audit.gap_changes import changes_in_gaps
 from rowline.audit.history import History
 from rowline.audit.records import RecordBuilder, explain
@@ -55,6 +56,7 @@ class Tracer:
         """Without a key, the columns of the filter serve as one."""
         self.history, self.authors, self._progress = history, authors, progress
         self._builder, self._notice = RecordBuilder(history, authors), notice
+        self._key_is_guessed = not key
         key = history.columns.with_namesakes(key or [each.path for each in row_filter.conditions])
         id_breaks = {n for n in range(len(history.steps)) if not keeps_ids(history, n)}
         self.state = TraceState(row_filter, key, id_breaks, id_epochs(history))
@@ -240,6 +242,8 @@ class Tracer:
         before, after = (Counter(d for s, d in digests if s == side) for side in (BEFORE, AFTER))
         if before == after:
             return []
+        if self._key_is_guessed and guessed_key.repeats(history, change, movement, key):
+            raise UnknowableError(NOT_UNIQUE)
         if before and after:
             tables = list(match_images([images], columns, change, key))
         else:

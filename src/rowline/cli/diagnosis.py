@@ -30,11 +30,12 @@ def describe(found: Diagnosis) -> Iterator[str]:
         yield f"  {printable(statement)};"
     if found.sql:
         yield "Check first that the table's other readers and writers support row lineage."
+        yield "deltalake and pyiceberg cannot write such a table; with them, give --key instead."
         yield "A table that is rebuilt whole gains nothing from it, and needs --by key."
 
 
 def in_one_line(found: Diagnosis) -> dict[str, object]:
-    advice = "turn row lineage on" if found.sql else ""
+    advice = "turn row lineage on, or name a key" if found.sql else ""
     return {
         "table": found.name or found.location,
         "version": found.version,

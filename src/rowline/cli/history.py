@@ -102,7 +102,7 @@ def _rows(record: CommitRecord) -> Iterator[Text]:
     if copied:
         parts.append(Text(copied, "dim"))
     if record.net_rows is not None and None in (record.inserted, record.deleted):
-        parts.append(Text(f"{record.net_rows:+,} in all"))
+        parts.append(Text(f"net {record.net_rows:+,}"))
     basis = _BASIS_LABELS.get(record.basis)
     yield Text(", ").join(parts).append(f" ({basis})" if basis else "", "dim")
 

@@ -131,7 +131,7 @@ def revert(
     left_out = f", and {counted(conflicts, 'conflict')} left out" if conflicts else ""
     _say(f"{counted(rows - conflicts, 'row')} to put back{left_out}.")
     if out := given.get("out"):
-        _say(f"The table is unchanged. {out} has the rows, and what puts them back.")
+        _say(f"The table is unchanged. The rows, and the scripts that put them back, are in {out}.")
 
 
 def _say(text: str) -> None:

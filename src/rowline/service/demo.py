@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,9 +31,12 @@ def keep_store(pipeline: Pipeline, state: Path) -> None:
     from rowline.store.store import FILE_NAME, store_url
 
     assert pipeline.store
+    events, url = list(kept_events(pipeline.store.url)), store_url(state / FILE_NAME)
     if (state / FILE_NAME).exists():
-        raise RowlineError(f"{state} has a store already; give --out a new folder")
-    send(kept_events(pipeline.store.url), store_url(state / FILE_NAME))
+        with closing(kept_events(url)) as kept:
+            if next(kept, None) != events[0]:
+                raise RowlineError(f"{state} has another store already; give --out a new folder")
+    send(events, url)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -81,6 +81,14 @@ class TableRules:
 
     def counts_columns(self, table: LabelMatcher) -> bool:
         return matches_any(table, self.counted)
+
+    def unused_patterns(self, tables: Sequence[LabelMatcher]) -> Iterator[tuple[str, str]]:
+        """Each option with a pattern of its that matches none of the tables."""
+        options = {"table-key": self.keys, "table-alias": self.aliases, "capture": self.captures}
+        for option, assignments in options.items():
+            for pattern in dict.fromkeys(each.pattern for each in assignments):
+                if not any(table.matches(pattern) for table in tables):
+                    yield f"--{option}", pattern
 
     def excludes(self, table: LabelMatcher) -> bool:
         return matches_any(table, self.exclude)

@@ -48,6 +48,7 @@ class Watcher:
         self._removed_keys: set[str] = set()
         self._unsaved_keys: set[str] = set()
         self._empty_sources: set[str] = set()
+        self._unsearched_sources = set(self._starts)
         self._scheduler = Scheduler()
         self._once = self._has_worked = False
 
@@ -172,9 +173,21 @@ class Watcher:
         problem = first_of([f"{label}: {error}" for label, error in failures]) if failures else None
         self._set_status(key, source.key, is_source=True, error=problem, caught_up=not failures)
         self._checked_ms[key] = began_ms
+        if not failures:
+            self._warn_of_unused_patterns(source)
         # Searching a large lake is slow, so it gets a twentieth of the time at most.
         pause = max(2 * self._interval, min(20 * (time.monotonic() - began), MAX_BACKOFF_SECONDS))
         return None if self._once else time.monotonic() + pause
+
+    def _warn_of_unused_patterns(self, searched: TableSource) -> None:
+        """Once, when the last source has been searched. A mistyped pattern would go unseen."""
+        with self._lock:
+            is_last = self._unsearched_sources == {searched.key}
+            self._unsearched_sources.discard(searched.key)
+        if is_last:
+            tables = [each.matcher(label) for each in self._sources for label in list(each.known)]
+            for option, pattern in self._context.rules.unused_patterns(tables):
+                log.warning("pattern_matches_no_table", option=option, pattern=pattern)
 
     def _with_stored_cursor(self, found: TableProgress) -> TableProgress:
         for stored in self._context.cursors.load(found.key):
