@@ -1,12 +1,13 @@
 """Reading files on every core. Arrow, NumPy and DuckDB work without the interpreter lock."""
 
+import resource
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rowline._core.memory import memory_limit
 from rowline.emitters.protocol.change import DataFile
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 THREAD_BYTES = 1 << 20
 REMOTE_THREADS = 8
 _BYTES_A_THREAD = 128 << 20
+# `ulimit -v` also counts what the allocator reserves for a thread, and two pools may run at once.
+_ADDRESSES_A_THREAD = 512 << 20
 
 _thread = threading.local()
 
@@ -46,16 +49,29 @@ def threads_for(files: Sequence[DataFile]) -> int:
 
 def within_memory(threads: int) -> int:
     """Fewer where memory is short, as each thread has a stack of its own, and what it reads."""
-    return min(threads, max(2, memory_limit() // _BYTES_A_THREAD))
+    room = memory_limit() // _BYTES_A_THREAD
+    if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        room = min(room, addresses // _ADDRESSES_A_THREAD)
+    return min(threads, max(2, room))
 
 
 def _is_pooled() -> bool:
     return getattr(_thread, "pooled", False)
 
 
+class _Pool(ThreadPoolExecutor):
+    def submit(self, *call: Any, **arguments: Any) -> Future[Any]:
+        try:
+            return super().submit(*call, **arguments)
+        except RuntimeError as error:
+            if "start new thread" in str(error):
+                raise MemoryError from error
+            raise
+
+
 @contextmanager
 def pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    executor = ThreadPoolExecutor(threads, "rowline", lambda: setattr(_thread, "pooled", True))
+    executor = _Pool(threads, "rowline", lambda: setattr(_thread, "pooled", True))
     try:
         yield executor
     finally:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from rowline._core.errors import RowlineError
 from rowline.emitters.files import cores
-from rowline.emitters.protocol.change import Change, DataFile
+from rowline.emitters.protocol.change import Change, DataFile, total
 from rowline.emitters.protocol.emitter import Entry
 from rowline.facets.commit import Commit
 
@@ -16,6 +16,9 @@ LARGE_BYTES = 16 << 20
 MAX_WAITING_COMMITS = 1000
 # In an object store a diff mostly waits, so many run at once, as long as their files are small.
 _REMOTE_DIFFS, _REMOTE_BYTES = 32, 96 << 20
+# A diff by key holds its rows, which can be a hundred times their files' size. Past this many
+# rows, no more such diffs run at once than there are cores.
+_FEW_ROWS = 10_000
 
 
 def resolve_all(
@@ -48,9 +51,12 @@ def resolve_all(
                 threads = cores.count()
                 remote = cores.within_memory(_REMOTE_DIFFS) if cores.are_remote(files) else 0
                 most = max(threads, remote)
-                executor = stack.enter_context(cores.pool(most))
+                wide = narrow = stack.enter_context(cores.pool(most))
+                if most > threads:
+                    narrow = stack.enter_context(cores.pool(threads))
             if worthwhile and most > 1 and _runs_beside_others(entry.change, files, threads, keyed):
-                waiting.append(executor.submit(resolve, entry))
+                holds_many = (keyed or entry.change.own_key) and _has_many_rows(files)
+                waiting.append((narrow if holds_many else wide).submit(resolve, entry))
                 running.append(sum(file.size or 0 for file in files))
             else:
                 while worthwhile and waiting:
@@ -89,6 +95,11 @@ def _runs_beside_others(change: Change, files: list[DataFile], threads: int, key
     spreads = keyed or bool(change.own_key) or len(files) >= 2 * threads
     large = sum(file.size or 0 for file in files) > LARGE_BYTES
     return change.portable and not (spreads and large)
+
+
+def _has_many_rows(files: list[DataFile]) -> bool:
+    rows = total([file.record_count for file in files])
+    return rows is None or rows > _FEW_ROWS
 
 
 def _failed(error: RowlineError) -> Future[Commit]:

@@ -2,15 +2,19 @@
 
 import json
 import random
+import threading
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import pytest
 
 from rowline import RowlineError
-from rowline._core.times import to_millis
+from rowline._core.times import now_millis, to_millis
 from rowline.facets.alerts import read_message
 from rowline.rules.monitor import Monitor
 from rowline.rules.reading import read_rules
+from rowline.service.alerting import Alerting
+from rowline.service.options import CollectorOptions
 from rowline.store.pruning.prune import Pruning
 from support.lineage import DAY, add, at, commit, event, run, run_id, table, views
 from support.rules import alerts_of, counted, settings_of
@@ -201,6 +205,19 @@ def test_a_late_table_fires_once_and_not_while_its_watcher_is_behind(running):
     running.start("rules: [{name: late, after: 1h}]", 3 * HOUR)
     assert running.tick(3 * HOUR) == running.tick(4 * HOUR, counted("/t", 2, 4 * HOUR)) == []
     assert [each.version for each in running.tick(5 * HOUR + 1)] == ["2"]
+
+
+@pytest.mark.parametrize(("seconds_over", "alerts"), [(200, 0), (400, 1)])
+def test_late_allows_for_another_watchers_idle_pause(store, tmp_path, seconds_over, alerts):
+    rules = read_rules(settings_of(tmp_path, "rules: [{name: late, after: 1h}]")).rules
+    written = (now_millis() - millis(0)) // 1000 - HOUR - seconds_over
+    add(store, counted("/t", 1, written))
+    with closing(Monitor(store.url, rules, print, 0, millis(written))) as earlier:
+        earlier.switch_on()
+    collector = SimpleNamespace(put=len, await_delivery=lambda *_, **__: True)
+    alerting = Alerting(store.url, rules, CollectorOptions(alert_wait=0), collector, None)
+    with closing(alerting):
+        assert alerting.once(threading.Event()) == alerts
 
 
 def test_two_processes_with_one_store_fire_once_and_keep_their_own_rules(running):

@@ -20,6 +20,7 @@ from rowline.rules.monitor import Monitor, ReadUntil
 from rowline.rules.rule import Destination, Rule
 from rowline.service.options import CollectorOptions
 from rowline.store.database import DatabaseError
+from rowline.watch.pacing import MAX_BACKOFF_SECONDS
 
 if TYPE_CHECKING:
     from rowline.watch.watcher import Watcher
@@ -104,8 +105,16 @@ class Alerting:
         """The time up to which each table has been read, so a slow watcher makes none late."""
         watched = self._watcher.caught_up_times() if self._watcher else {}
         by_path = {path_of(*dataset_name(root)): time for root, time in watched.items()}
-        reported = now - round(self._wait * 1000) if now - self._started_at >= settling else None
-        return lambda path: by_path.get(path, reported)
+        has_settled = now - self._started_at >= settling
+
+        def read_until(path: str | None) -> int | None:
+            if path in by_path:
+                return by_path[path]
+            # Another watcher may leave an idle table in an object store unpolled for this long.
+            unpolled = MAX_BACKOFF_SECONDS if path and not path.startswith("/") else 0
+            return now - round((self._wait + unpolled) * 1000) if has_settled else None
+
+        return read_until
 
     def _report(self, error: Exception) -> None:
         if self._failure != safe_message(error):

@@ -104,6 +104,35 @@ def test_a_large_diff_by_key_runs_alone(tmp_path, threads, monkeypatch):
     assert ran_in == {threading.get_ident()}
 
 
+@pytest.mark.parametrize(("few_rows", "at_once"), [(3, 4), (4, 12)])
+def test_in_an_object_store_only_diffs_by_key_of_few_rows_outnumber_the_cores(
+    tmp_path, threads, monkeypatch, few_rows, at_once
+):
+    """Each diff here has four rows."""
+    ran_in, together, diff = set(), threading.Barrier(at_once, timeout=120), table.diff
+
+    def watched(*arguments):
+        ran_in.add(threading.get_ident())
+        together.wait()
+        return diff(*arguments)
+
+    monkeypatch.setattr(cores, "are_remote", lambda _: True)
+    monkeypatch.setattr(backfill, "_FEW_ROWS", few_rows)
+    monkeypatch.setattr(table, "diff", watched)
+    list(rowline.log(rewritten(tmp_path, 12).path, key="n", from_=2))
+    assert len(ran_in) == at_once
+
+
+def test_a_thread_that_cannot_start_is_a_lack_of_memory(tmp_path, threads, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    written = rewritten(tmp_path, 2)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(MemoryError):
+        list(rowline.log(written.path))
+
+
 def test_a_table_that_executors_cannot_see_is_not_called_vacuumed(tmp_path, tasks, monkeypatch):
     folder, run = rewritten(tmp_path / "table", 1).path, spark._run
 
