@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import signal
+import tarfile
 
 import pytest
 import structlog
@@ -44,6 +45,10 @@ forking.switch_on()
 
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Debian 12's Python is older than the argument `filter`, which later ones ask for.
+if hasattr(tarfile, "data_filter"):
+    tarfile.TarFile.extraction_filter = staticmethod(tarfile.data_filter)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -110,7 +115,7 @@ def public_tables(tmp_path_factory):
     """The public tables, unpacked: delta/NAME and iceberg/NAME. Tests that edit one copy it."""
     folder = tmp_path_factory.mktemp("public")
     for name in ("delta", "iceberg"):
-        shutil.unpack_archive(corpus(f"{name}.tar.gz"), folder, filter="data")
+        shutil.unpack_archive(corpus(f"{name}.tar.gz"), folder)
     return folder
 
 

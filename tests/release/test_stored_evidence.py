@@ -36,7 +36,7 @@ def write_evidence(folder):
 @pytest.fixture(params=["unreleased", *sorted(file.name for file in SAVED.glob("*.tar.gz"))])
 def location(request, tmp_path):
     if request.param != "unreleased":
-        shutil.unpack_archive(SAVED / request.param, tmp_path, filter="data")
+        shutil.unpack_archive(SAVED / request.param, tmp_path)
     else:
         write_evidence(tmp_path)
         if os.environ.get("ROWLINE_TEST_SAVE_STATE") and not (SAVED / f"v{FORMAT}.tar.gz").exists():
@@ -61,7 +61,7 @@ def test_packed_and_pruned_evidence_opens_whole(location):
 
 
 def test_the_evidence_of_0_1_0_is_packed_and_keeps_its_head(tmp_path):
-    shutil.unpack_archive(STATES / "0.1.0.tar.gz", tmp_path, filter="data")
+    shutil.unpack_archive(STATES / "0.1.0.tar.gz", tmp_path)
     where = {"root": "s3://stored-state/people", "location": str(tmp_path / ".rowline/evidence")}
     loose = verified(**where)
     assert prune(EvidenceFolder(where["location"]), 0).records == 0

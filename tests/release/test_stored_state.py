@@ -69,7 +69,7 @@ def folder(request, tmp_path, s3):
     s3.delete("")
     (written := tmp_path / "written").mkdir()
     if request.param != "unreleased":
-        shutil.unpack_archive(STATES / request.param, written, filter="data")
+        shutil.unpack_archive(STATES / request.param, written)
         s3.upload(written / "bucket" / "people", "people")
     else:
         write_state(written, s3)
