@@ -83,7 +83,7 @@ class TableRules:
         return matches_any(table, self.counted)
 
     def unused_patterns(self, tables: Sequence[LabelMatcher]) -> Iterator[tuple[str, str]]:
-        """Each option with a pattern of its that matches none of the tables."""
+        """The patterns that match none of the tables, each with the option that gave it."""
         options = {"table-key": self.keys, "table-alias": self.aliases, "capture": self.captures}
         for option, assignments in options.items():
             for pattern in dict.fromkeys(each.pattern for each in assignments):
